@@ -1,0 +1,52 @@
+"""Open, check, run and convert shipped models without TensorFlow. Only the names in `__all__` are public."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from modelport.errors import FetchError, FormatError, InputError, LimitError, ModelportError, UnsupportedError
+from modelport.limits import Limits
+
+if TYPE_CHECKING:
+    from modelport.graph.ir import Signature, TensorSpec
+    from modelport.model import Model, load, load_weights, save_weights
+    from modelport.ops.custom import register_op
+
+# Imported on first use, so that `import modelport` costs next to nothing.
+_HOMES = {
+    "Model": "model",
+    "Signature": "graph.ir",
+    "TensorSpec": "graph.ir",
+    "load": "model",
+    "load_weights": "model",
+    "register_op": "ops.custom",
+    "save_weights": "model",
+}
+
+__all__ = [
+    "FetchError",
+    "FormatError",
+    "InputError",
+    "LimitError",
+    "Limits",
+    "Model",
+    "ModelportError",
+    "Signature",
+    "TensorSpec",
+    "UnsupportedError",
+    "load",
+    "load_weights",
+    "register_op",
+    "save_weights",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'modelport' has no attribute {name!r}")
+        return getattr(import_module(f"modelport.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

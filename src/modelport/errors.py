@@ -1,0 +1,48 @@
+"""The errors that modelport raises, and helpers that keep their messages short and safe to print."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class ModelportError(Exception):
+    """The base of every error that a model or an input can cause."""
+
+
+class FormatError(ModelportError):
+    """The files are damaged, incomplete, or not a model."""
+
+
+class UnsupportedError(ModelportError):
+    """The model is sound, but needs something that modelport or the target format lacks."""
+
+
+class InputError(ModelportError):
+    """An input or an argument does not fit the model."""
+
+
+class FetchError(ModelportError):
+    """A remote file could not be fetched."""
+
+
+class LimitError(ModelportError):
+    """One of the stated limits was passed."""
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a model cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Names for a message: `'a', 'b' and 3 more`."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest if quoted else "none"
+
+
+def closest(name: str, names: Iterable[str]) -> str:
+    """A listing of the names that are most like `name`."""
+    from difflib import get_close_matches
+
+    return listing(get_close_matches(name, list(names), n=5, cutoff=0))

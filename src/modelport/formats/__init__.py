@@ -1,0 +1,49 @@
+"""The table of formats. A format's module is imported only when it is tried or written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from modelport.formats.package import Package, ReadOptions
+    from modelport.storage import Source
+
+# Each has `read(source, options)`, which gives None, cheaply, for what is not its format.
+READERS = (
+    "tfjs.reader",
+    "tensorflow.reader",
+)
+
+
+@dataclass(frozen=True)
+class Writer:
+    module: str
+    """Has `write(package, path, *, ...)`, whose keywords are the format's options. `path` does not exist yet."""
+    is_folder: bool
+    needs_graph: bool = True
+    suffix: str = ""
+
+
+WRITERS = {
+    "onnx": Writer("onnx_writer", is_folder=False, suffix=".onnx"),
+    "savedmodel": Writer("tensorflow.savedmodel_writer", is_folder=True),
+    "graphdef": Writer("tensorflow.graphdef_writer", is_folder=False, suffix=".pb"),
+    "tfjs": Writer("tfjs.graph_writer", is_folder=True),
+    "tfjs-weights": Writer("tfjs.weights_writer", is_folder=True, needs_graph=False),
+    "checkpoint": Writer("tensorflow.checkpoint_writer", is_folder=True, needs_graph=False),
+    "safetensors": Writer("safetensors_writer", is_folder=False, needs_graph=False, suffix=".safetensors"),
+    "npz": Writer("npz_writer", is_folder=False, needs_graph=False, suffix=".npz"),
+}
+
+
+def read(source: Source, options: ReadOptions) -> Package:
+    """Open `source` as whichever format its contents show."""
+    for module in READERS:
+        package: Package | None = import_module(f"{__name__}.{module}").read(source, options)
+        if package is not None:
+            return package
+    from modelport.formats.foreign import explain
+
+    raise explain(source)

@@ -1,0 +1,92 @@
+"""New packages from old ones: other weights, other input shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from modelport.errors import InputError, listing
+from modelport.formats.package import Package
+from modelport.graph.casting import cast_harmlessly
+from modelport.graph.dtypes import Array
+from modelport.graph.ir import Node, Ref, map_nodes, shape_text
+from modelport.graph.weights import Weight, find_weight
+
+
+def weights_package(arrays: Mapping[str, Any]) -> Package:
+    if unnamed := [name for name in arrays if not isinstance(name, str)]:
+        raise InputError(f"a weight's name must be a str, unlike {listing(unnamed)}")
+    weights = {name: Weight.of(name, cast_harmlessly(a, None, f"weight {name!r}")) for name, a in arrays.items()}
+    return Package(format="weights", weights=weights)
+
+
+def replace_weights(package: Package, arrays: Mapping[str, Any]) -> Package:
+    changes: dict[Weight, Weight] = {}
+    for name, value in arrays.items():
+        old = find_weight(package.weights, name)
+        array = cast_harmlessly(value, old.dtype, f"weight {name!r}")
+        if array.shape != old.shape:
+            raise InputError(f"weight {name!r} has shape {shape_text(old.shape)}, not {shape_text(array.shape)}")
+        changes[old] = Weight.of(name, array.copy())
+    return _swap(package, changes)
+
+
+def assign_variables(package: Package, values: Mapping[str, Array]) -> Package:
+    """`package` with its variables, by resource name, starting from `values`."""
+    assert package.graph is not None
+    old = package.graph.variables
+    new = {name: Weight.of(old[name].name if name in old else name, value) for name, value in values.items()}
+    # Two variables may be restored from one weight, so the graph's variables are set by name.
+    weights = {old[name]: weight for name, weight in new.items() if name in old}
+    return replace(
+        package,
+        graph=replace(package.graph, variables={**old, **new}),
+        weights={name: weights.get(weight, weight) for name, weight in package.weights.items()},
+    )
+
+
+def _swap(package: Package, changes: Mapping[Weight, Weight]) -> Package:
+    def swapped(weights: Mapping[str, Weight]) -> dict[str, Weight]:
+        return {name: changes.get(weight, weight) for name, weight in weights.items()}
+
+    def swap_constant(node: Node) -> Node:
+        value = node.attrs.get("value")
+        changed = isinstance(value, Weight) and value in changes
+        return replace(node, attrs={**node.attrs, "value": changes[node.attrs["value"]]}) if changed else node
+
+    graph = package.graph
+    if graph is not None:
+        graph = replace(map_nodes(graph, swap_constant), variables=swapped(graph.variables))
+    return replace(package, graph=graph, weights=swapped(package.weights))
+
+
+def with_input_shapes(package: Package, shapes: Mapping[str, Sequence[int | None]]) -> Package:
+    """`package` with these inputs' shapes made more definite, in its signatures and placeholders alike."""
+    assert package.graph is not None
+    keys = {key: spec for signature in package.signatures.values() for key, spec in signature.inputs.items()}
+    if unknown := [key for key in shapes if key not in keys]:
+        raise InputError(f"input_shapes names {listing(unknown)}, but the inputs are {listing(keys)}")
+    nodes, signatures = dict(package.graph.nodes), {}
+    for name, signature in package.signatures.items():
+        inputs = dict(signature.inputs)
+        for key in inputs.keys() & shapes.keys():
+            shape = _refined(key, inputs[key].shape, shapes[key])
+            inputs[key] = replace(inputs[key], shape=shape)
+            node = nodes[Ref.parse(inputs[key].name).node]
+            if node.op.startswith("Placeholder"):
+                nodes[node.name] = replace(node, attrs={**node.attrs, "shape": shape})
+        signatures[name] = replace(signature, inputs=inputs)
+    return replace(package, graph=replace(package.graph, nodes=nodes), signatures=signatures)
+
+
+def _refined(key: str, declared: Sequence[int | None] | None, given: Sequence[int | None]) -> tuple[int | None, ...]:
+    shape = tuple(None if size is None or size < 0 else int(size) for size in given)
+    if declared is None:
+        return shape
+    pairs = list(zip(declared, shape, strict=False))
+    if len(declared) != len(shape) or any(None not in (old, new) and old != new for old, new in pairs):
+        raise InputError(
+            f"input {key!r} has shape {shape_text(tuple(declared))}, which {shape_text(shape)} does not fit"
+        )
+    return tuple(new if old is None else old for old, new in pairs)

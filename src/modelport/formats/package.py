@@ -1,0 +1,67 @@
+"""What every reader gives and every writer takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from modelport.graph.ir import Graph, Signature
+from modelport.graph.weights import Weight
+from modelport.limits import Limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    limits: Limits = field(default_factory=Limits)
+    tags: Collection[str] | None = None
+    layers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    weights_only: bool = False
+    """The graph is not needed, and a file is an error only when a weight in it is read."""
+    on_damage: Callable[[Exception], None] | None = None
+    """Given a fault that reading can go on past, in place of raising it, so that `check` finds them all."""
+
+    def damaged(self, error: Exception) -> None:
+        if self.on_damage is None:
+            raise error
+        self.on_damage(error)
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Literal["error", "warning"]
+    place: str
+    message: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageRecipe:
+    """How the tool that exported a model prepares a photo for it."""
+
+    pixel_range: tuple[float, float]
+    centre_crop: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Package:
+    """An opened model. It pickles, so only its weights may hold on to files."""
+
+    format: str
+    weights: Mapping[str, Weight]
+    """Under the file's own names. The graph holds these same objects, which is how they are replaced."""
+    graph: Graph | None = None
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
+    labels: Sequence[str] | None = None
+    why_not_runnable: str = "it holds weights but no graph"
+    origin: Mapping[str, str] = field(default_factory=dict)
+    """Who made the file: `generated_by`, `converted_by`, ..."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """More for `inspect`, as JSON-ready data: `layers`, `tags`, `collections`, `parameters`, `notes`, ..."""
+    warnings: Sequence[Finding] = ()
+    """What `check` should say although the model loads, such as where a browser computes something else."""
+    image_recipe: ImageRecipe | None = None
+    native: Any = None
+    """Whatever the same format's writer needs in order to lose nothing."""
+    files: Sequence[str] = ()
+    """Every file of the model, by its name in the store, the main one first."""

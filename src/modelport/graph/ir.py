@@ -1,0 +1,138 @@
+"""Graphs, nodes, functions and signatures. Nothing here changes once made: passes return new graphs.
+
+An attribute's value is a bool, int, float, str (bytes decoded as UTF-8 with `surrogateescape`), NumPy dtype,
+shape (a tuple with None for an unknown dimension, or None for an unknown rank), array or `Weight`,
+`FunctionRef`, or a tuple of one of these. The op's schema says which. Defaults may be left out, and so may
+the type and count attributes that follow from the inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from modelport.graph.dtypes import DType, name_of
+
+if TYPE_CHECKING:
+    from modelport.graph.schemas import OpSchema
+    from modelport.graph.weights import Weight
+
+Shape: TypeAlias = tuple[int | None, ...] | None
+
+DEFAULT_SIGNATURE = "serving_default"
+PREDICT_METHOD = "tensorflow/serving/predict"
+
+UNSUPPORTED_OP = "_Unsupported"
+"""Stands for what a reader could not express, so that it fails only when an output needs it.
+
+Its attributes are `what` ("layer PixelShuffle") and `remedy` (a sentence).
+"""
+
+EQUIVALENT_ATTR = "_equivalent"
+"""On a call node: a `FunctionRef` naming a registered op that computes the same from the same inputs, faster.
+
+Writers drop it, like every attribute that starts with an underscore, and keep the function's plain ops.
+"""
+
+
+class Ref(NamedTuple):
+    """One output of a node, by its flat position."""
+
+    node: str
+    output: int = 0
+
+    @classmethod
+    def parse(cls, name: str) -> Ref:
+        """From `node` or `node:1`."""
+        node, colon, output = name.rpartition(":")
+        numbered = colon and output.isascii() and output.isdigit() and len(output) < 10
+        return cls(node, int(output)) if numbered else cls(name)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.output}"
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionRef:
+    name: str
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    name: str
+    op: str
+    inputs: tuple[Ref, ...] = ()
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    control: tuple[str, ...] = ()
+    """Nodes that must run first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A body for calls, branches and loops. Call sites use call ops: a node's op never names a function."""
+
+    name: str
+    nodes: Mapping[str, Node]
+    inputs: tuple[str, ...]
+    """Placeholder nodes in `nodes`, in argument order."""
+    outputs: tuple[Ref, ...]
+    control_outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    nodes: Mapping[str, Node]
+    """In any order. A `Const` holds an array or a `Weight` as `value`, and is cast to its `dtype` if that differs."""
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    variables: Mapping[str, Weight] = field(default_factory=dict)
+    """Each saved variable's first value, by `resource_name` of its VarHandleOp or VariableV2."""
+    initializers: tuple[str, ...] = ()
+    """Nodes that run once, in this order, before anything else: they fill tables and unsaved variables."""
+    assets: Mapping[str, Weight] = field(default_factory=dict)
+    """The model's own files as uint8 vectors, by the name that its string constants hold. Ops read no others."""
+    schemas: Mapping[str, OpSchema] = field(default_factory=dict)
+    """What the file says of ops that TensorFlow's registry lacks."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    """The tensor in the graph, as `node:0`."""
+    dtype: DType | None
+    """None only for an output whose type the file does not give."""
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"{'unknown' if self.dtype is None else name_of(self.dtype)} {shape_text(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    method: str = PREDICT_METHOD
+
+
+def shape_text(shape: Shape) -> str:
+    if shape is None:
+        return "[any rank]"
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def resource_name(node: Node) -> str:
+    """What identifies the variable or table that `node` opens."""
+    name: str = node.attrs.get("shared_name") or node.name
+    container = node.attrs.get("container")
+    return f"{container}/{name}" if container else name
+
+
+def map_nodes(graph: Graph, change: Callable[[Node], Node]) -> Graph:
+    """`graph` with `change` applied to every node, those in functions too. Names must stay."""
+
+    def changed(nodes: Mapping[str, Node]) -> dict[str, Node]:
+        return {name: change(node) for name, node in nodes.items()}
+
+    functions = {name: replace(f, nodes=changed(f.nodes)) for name, f in graph.functions.items()}
+    return replace(graph, nodes=changed(graph.nodes), functions=functions)

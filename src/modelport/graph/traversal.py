@@ -1,0 +1,79 @@
+"""Walks over graphs. None of them recurses, so depth is no limit."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from modelport.errors import FormatError, listing
+from modelport.graph.ir import FunctionRef, Graph, Node, Ref
+
+
+def predecessors(node: Node, fed: Collection[Ref] = ()) -> Iterator[str]:
+    yield from (ref.node for ref in node.inputs if ref not in fed)
+    yield from (name for name in node.control if Ref(name) not in fed)
+
+
+def ordered(nodes: Mapping[str, Node], targets: Iterable[str], fed: Collection[Ref] = ()) -> list[Node]:
+    """The nodes that `targets` need, each after its inputs. A fed tensor cuts off what lies behind it.
+
+    A NextIteration node may come after the Merge that it feeds. Any other cycle is a FormatError,
+    and so is an input that names no node.
+    """
+    order: list[Node] = []
+    finished: dict[str, bool] = {}
+    roots = list(targets)
+    for root in roots:
+        if root in finished:
+            continue
+        if root not in nodes:
+            raise FormatError(f"the graph has no node {root!r}")
+        finished[root] = False
+        path = [(nodes[root], predecessors(nodes[root], fed))]
+        while path:
+            node, remaining = path[-1]
+            for name in remaining:
+                if name not in nodes:
+                    raise FormatError(f"node {node.name!r} ({node.op}) reads {name!r}, which is not in the graph")
+                if nodes[name].op.endswith("NextIteration") and node.op.endswith("Merge"):
+                    roots.append(name)
+                elif name not in finished:
+                    finished[name] = False
+                    path.append((nodes[name], predecessors(nodes[name], fed)))
+                    break
+                elif not finished[name]:
+                    names = [member.name for member, _ in path]
+                    raise FormatError(f"the graph has a cycle through {listing(names[names.index(name) :])}")
+            else:
+                finished[node.name] = True
+                order.append(node)
+                path.pop()
+    return order
+
+
+def called_functions(node: Node) -> Iterator[str]:
+    for key, value in node.attrs.items():
+        if not key.startswith("_"):
+            members = value if isinstance(value, tuple) else (value,)
+            yield from (member.name for member in members if isinstance(member, FunctionRef))
+
+
+def reachable(graph: Graph, targets: Iterable[str], fed: Collection[Ref] = ()) -> list[Node]:
+    """Every node that `targets` need, with those of the functions that they call, each function once."""
+    found = ordered(graph.nodes, targets, fed)
+    seen: set[str] = set()
+    for node in found:
+        for name in called_functions(node):
+            if name in seen:
+                continue
+            if name not in graph.functions:
+                raise FormatError(f"node {node.name!r} calls the function {name!r}, which is not in the model")
+            seen.add(name)
+            function = graph.functions[name]
+            found += ordered(function.nodes, [*(ref.node for ref in function.outputs), *function.control_outputs])
+    return found
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    yield from graph.nodes.values()
+    for function in graph.functions.values():
+        yield from function.nodes.values()

@@ -1,0 +1,196 @@
+"""`load` and `Model`: a reader, the engine and the writers behind one object."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from modelport import formats
+from modelport.engine.options import EngineOptions
+from modelport.errors import UnsupportedError
+from modelport.formats.package import Package, ReadOptions
+from modelport.graph.dtypes import Array
+from modelport.graph.ir import Signature
+from modelport.graph.weights import WeightArrays, find_weight, prefetch
+from modelport.inputs import Call, resolve_call
+from modelport.limits import Limits
+from modelport.storage import open_source
+
+if TYPE_CHECKING:
+    from modelport.engine.engine import Engine
+
+PathLike: TypeAlias = str | os.PathLike[str]
+ModelSource: TypeAlias = PathLike | bytes | bytearray | memoryview | Mapping[str, Any] | list[Any]
+MOST_REMEMBERED_CALLS = 256
+
+
+class Model:
+    """An opened model; `load` makes one. It may be shared between threads, and it pickles."""
+
+    def __init__(self, package: Package, options: EngineOptions) -> None:
+        self._package = package
+        self._options = options
+        self._calls: dict[tuple[Any, ...], Call] = {}
+        self._started: Engine | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def format(self) -> str:
+        return self._package.format
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return dict(self._package.signatures)
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        """The stored weights under the file's own names. Each is read when asked for, and is read-only."""
+        return WeightArrays(self._package.weights)
+
+    @property
+    def labels(self) -> list[str] | None:
+        """Class names, where the export carries them."""
+        return None if self._package.labels is None else list(self._package.labels)
+
+    def summary(self) -> dict[str, Any]:
+        """What `modelport inspect` shows, as plain data."""
+        from modelport.summary import summarize
+
+        return summarize(self._package, self._options.ops)
+
+    def run(
+        self,
+        inputs: Any,
+        signature: str | None = None,
+        outputs: Sequence[str] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> dict[str, Array]:
+        """Compute `outputs`, by default the signature's, from a mapping of inputs or one bare array.
+
+        Names are signature keys or tensor names. A run that takes over `timeout` seconds raises LimitError.
+        """
+        engine = self._engine
+        named = isinstance(inputs, Mapping)
+        wanted = None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        key = (tuple(inputs) if named else None, signature, wanted)
+        call = self._calls.get(key)
+        if call is None:
+            if len(self._calls) >= MOST_REMEMBERED_CALLS:
+                self._calls.clear()
+            call = self._calls[key] = resolve_call(self._package, *key)
+        arrays = call.convert(inputs.values() if named else (inputs,))
+        return dict(zip(call.output_names, engine.run(call.request, arrays, timeout), strict=True))
+
+    def reset(self) -> None:
+        """Start assigned variables, mutable tables and stateful layers afresh."""
+        if self._started:
+            self._started.reset()
+
+    def with_weights(self, weights: Mapping[str, Any]) -> Model:
+        """A new model in which the named weights have these values. This one is unchanged."""
+        from modelport.formats.editing import replace_weights
+
+        return Model(replace_weights(self._package, weights), self._options)
+
+    def save(
+        self,
+        path: PathLike,
+        format: str | None = None,
+        *,
+        signature: str | None = None,
+        input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> None:
+        """Write the model, whole or not at all. Without `format`, the suffix of `path` decides.
+
+        Variables are saved with the values that they have now.
+        """
+        from modelport.formats.export import export
+
+        export(self._current(), Path(path), format, signature, input_shapes or {}, overwrite, options, self._options)
+
+    def _current(self) -> Package:
+        """The package, with what runs have assigned to its variables."""
+        from modelport.formats.editing import assign_variables
+
+        assigned = self._started.assigned_variables() if self._started else {}
+        return assign_variables(self._package, assigned) if assigned else self._package
+
+    @property
+    def _engine(self) -> Engine:
+        if self._started is None:
+            if self._package.graph is None:
+                raise UnsupportedError(f"this {self.format} model cannot be run: {self._package.why_not_runnable}")
+            from modelport.engine.engine import Engine
+
+            with self._lock:
+                self._started = self._started or Engine(self._package.graph, self._options)
+        return self._started
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        prefetch(self._package.weights.values())
+        return Model, (self._current(), self._options)
+
+    def __repr__(self) -> str:
+        return f"<modelport.Model {self.format}, {len(self._package.weights)} weights>"
+
+
+def load(
+    source: ModelSource,
+    *,
+    weights: Any = None,
+    tags: str | Collection[str] | None = None,
+    ops: Mapping[str, Callable[..., Any]] | None = None,
+    layers: Mapping[str, Callable[..., Any]] | None = None,
+    threads: int | None = None,
+    providers: Sequence[Any] | None = None,
+    headers: Mapping[str, str] | None = None,
+    fetch: Callable[[str], bytes] | None = None,
+    progress: Callable[[float], None] | None = None,
+    limits: Limits | Mapping[str, int] | None = None,
+) -> Model:
+    """Open a model from a path, a URL, an archive, bytes or parsed JSON. Its contents decide the format.
+
+    Only the structure is read here; weights are read, or downloaded, when they are first needed.
+    """
+    bounds = Limits.of(limits)
+    engine_options = EngineOptions.checked(ops=ops, threads=threads, providers=providers, limits=bounds)
+    opened = open_source(source, weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds)
+    tag_set = [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
+    return Model(formats.read(opened, ReadOptions(limits=bounds, tags=tag_set, layers=layers or {})), engine_options)
+
+
+def load_weights(
+    source: ModelSource,
+    names: Iterable[str] | None = None,
+    *,
+    weights: Any = None,
+    tags: Collection[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    fetch: Callable[[str], bytes] | None = None,
+    progress: Callable[[float], None] | None = None,
+    limits: Limits | Mapping[str, int] | None = None,
+) -> dict[str, Array]:
+    """The named weights, or all of them, as read-only arrays. Only the bytes that they need are read."""
+    bounds = Limits.of(limits)
+    opened = open_source(source, weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds)
+    stored = formats.read(opened, ReadOptions(limits=bounds, tags=tags, weights_only=True)).weights
+    wanted = stored if names is None else [names] if isinstance(names, str) else names
+    chosen = {name: find_weight(stored, name) for name in wanted}
+    prefetch(chosen.values())
+    return {name: weight.read() for name, weight in chosen.items()}
+
+
+def save_weights(
+    arrays: Mapping[str, Any], path: PathLike, format: str | None = None, *, overwrite: bool = False, **options: Any
+) -> None:
+    """Write arrays as "safetensors", "npz", "checkpoint" or "tfjs-weights", whole or not at all."""
+    from modelport.formats.editing import weights_package
+    from modelport.formats.export import export
+
+    export(weights_package(arrays), Path(path), format, None, {}, overwrite, options, EngineOptions())

@@ -1,0 +1,41 @@
+"""Ops that users write in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class CustomOp:
+    function: Callable[..., Any]
+    outputs: Any = None
+
+
+registered_ops: dict[str, CustomOp] = {}
+
+
+def register_op(name: str, *, outputs: Any = None) -> Callable[[F], F]:
+    """Define the op `name` for every model, or override a built-in one.
+
+    The function takes NumPy arrays, and the node's attributes as keywords, and returns an array or a tuple of them.
+    `outputs` lists each result as a dtype or as `(dtype, shape)`, with None for an unknown dimension; it may also be
+    a function that gives this list from the inputs' TensorSpecs and the attributes. By default there is one result
+    of the first input's dtype.
+    """
+
+    def register(function: F) -> F:
+        registered_ops[name] = CustomOp(function, outputs)
+        return function
+
+    return register
+
+
+def as_custom_op(entry: Callable[..., Any] | tuple[Callable[..., Any], Any]) -> CustomOp:
+    """From a value of `ops=`: a function, or `(function, outputs)`."""
+    if isinstance(entry, tuple):
+        return CustomOp(*entry)
+    return next((op for op in registered_ops.values() if op.function is entry), CustomOp(entry))

@@ -1,0 +1,46 @@
+"""The interface between formats and the places where their bytes live."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    name: str
+    start: int = 0
+    stop: int | None = None
+
+
+class Store(ABC):
+    """Named files under one root. Names use `/` and cannot leave the root. Safe to use from many threads."""
+
+    remote = False
+    """Whether a read, or even a size, costs a request."""
+
+    @abstractmethod
+    def describe(self, name: str) -> str:
+        """The file's place, for a message. It holds no secrets."""
+
+    @abstractmethod
+    def exists(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def size(self, name: str) -> int:
+        """Raises FormatError or FetchError, naming the file, when it is missing."""
+
+    @abstractmethod
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> memoryview:
+        """Read-only bytes, not copied where the file is mapped. Shorter than asked when the file ends first."""
+
+    def names(self, folder: str = "") -> Sequence[str] | None:
+        """The files directly in `folder`, relative to the root, or None where the store cannot list."""
+        return None
+
+    def prefetch(self, spans: Iterable[Span]) -> None:  # noqa: B027 - local stores have nothing to do
+        """Bring these in parallel, so that reading them, or any part of them, costs no further request."""
+
+    def sizes(self, names: Sequence[str]) -> list[int]:
+        """Several sizes, asked for in parallel where that pays."""
+        return [self.size(name) for name in names]
