@@ -1,0 +1,73 @@
+"""The `modelport` command. Exit 0 is success, 1 a bad model or input, 2 wrong usage."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from modelport.errors import ModelportError, printable
+
+# The module of the same name holds a click command called `command`, and is imported only when it is used.
+COMMANDS = {
+    "inspect": "Show a model's format, inputs, outputs, layers and ops.",
+    "run": "Run a model on one input, or on a folder or table of them.",
+}
+
+EXIT_FAILURE = 1
+EXIT_INTERRUPTED = 128 + signal.SIGINT
+EXIT_CLOSED_PIPE = 128 + 13  # SIGPIPE, which Windows lacks.
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except ModelportError as error:
+            _fail(_in_command_terms(str(error)))
+        except BrokenPipeError:
+            # Python flushes once more at exit, and would complain of the same pipe.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(EXIT_CLOSED_PIPE)
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        except MemoryError:
+            _fail("there is not enough memory for this model and input")
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            sys.exit(EXIT_INTERRUPTED)
+
+
+def _in_command_terms(message: str) -> str:
+    return re.sub(r"limits=modelport\.Limits\((\w+)=\.\.\.\)", r"--limit \1=N", message)
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo("Error: " + "\n".join(printable(line) for line in message.split("\n")), err=True)
+    sys.exit(EXIT_FAILURE)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="modelport", message="%(package)s %(version)s")
+def main() -> None:
+    """Open, check, run and convert TensorFlow.js, SavedModel and SAFT models without TensorFlow."""
