@@ -6,6 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from modelport.errors import FormatError
+from modelport.limits import Limits
+
 
 class Span(NamedTuple):
     name: str
@@ -34,9 +37,18 @@ class Store(ABC):
     def read(self, name: str, start: int = 0, stop: int | None = None) -> memoryview:
         """Read-only bytes, not copied where the file is mapped. Shorter than asked when the file ends first."""
 
+    def read_within(self, name: str, limits: Limits, limit: str) -> memoryview:
+        """The whole file, refused unread when it is larger than the limit named `limit`."""
+        limits.enforce(limit, self.size(name), f"the size of {self.describe(name)}")
+        return self.read(name)
+
     def names(self, folder: str = "") -> Sequence[str] | None:
         """The files directly in `folder`, relative to the root, or None where the store cannot list."""
         return None
+
+    def folders(self) -> Sequence[str]:
+        """The folders directly under the root, where the store can list."""
+        return ()
 
     def prefetch(self, spans: Iterable[Span]) -> None:  # noqa: B027 - local stores have nothing to do
         """Bring these in parallel, so that reading them, or any part of them, costs no further request."""
@@ -44,3 +56,6 @@ class Store(ABC):
     def sizes(self, names: Sequence[str]) -> list[int]:
         """Several sizes, asked for in parallel where that pays."""
         return [self.size(name) for name in names]
+
+    def _missing(self, name: str) -> FormatError:
+        return FormatError(f"{self.describe(name)} is missing. Copy or download every file of the model.")

@@ -1,0 +1,63 @@
+"""Text and JSON from bytes, with errors that give the place and the cause."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from modelport.errors import FormatError
+from modelport.limits import MIB, Limits
+from modelport.storage.diagnosis import diagnose
+
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+
+
+def decode_text(data: bytes | memoryview, what: str) -> str:
+    """The text of a UTF-8 file, or of a UTF-16 or UTF-32 one, without its byte order mark."""
+    try:
+        return str(data, json.detect_encoding(bytes(data[:4])))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise FormatError(
+            f"{what} is not {error.encoding.upper()} text: line {line} has the byte "
+            f"0x{error.object[error.start]:02x}. Save it as UTF-8."
+        ) from None
+
+
+def parse_json(data: bytes | memoryview, what: str, limits: Limits) -> Any:
+    """The value in `data`, within the limits on size and nesting. `what` names it in errors."""
+    limits.enforce("json_bytes", len(data), f"the size of {what}")
+    text = decode_text(data, what)
+    limits.enforce("nesting", _depth(text.encode()), f"the nesting of {what}")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise FormatError(f"{what} is not valid JSON: {diagnose(data) or _fault(error)}.") from None
+    except (ValueError, RecursionError):
+        raise FormatError(f"{what} holds a number too long, or nesting too deep, for Python to read.") from None
+
+
+def _depth(text: bytes) -> int:
+    """How deep the brackets outside strings go. Measured before parsing, which recurses."""
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _ALL_BUT_STRUCTURE), np.uint8)
+    deepest, depth, in_string = 0, 0, False
+    for start in range(0, len(marks), MIB):
+        block = marks[start : start + MIB]
+        quoted = np.logical_xor.accumulate(block == ord('"')) ^ in_string
+        depths = depth + np.cumsum(_STEPS[block] * ~quoted)
+        deepest, depth, in_string = max(deepest, int(depths.max())), int(depths[-1]), bool(quoted[-1])
+    return deepest
+
+
+def _fault(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return "it is empty"
+    place = f"line {error.lineno}, column {error.colno}"
+    if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated string"):
+        return f"it ends too early, at {place}, so it was probably cut short. Get a fresh copy"
+    return f"{error.msg.removesuffix(' at').lower()} at {place}, where it has {error.doc[error.pos]!r}"

@@ -1,0 +1,46 @@
+"""The one place that decides whether a path found in a model stays inside it."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from modelport.errors import FormatError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_DRIVE = re.compile(r"[A-Za-z]:")
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def is_http(text: str) -> bool:
+    return text[:8].lower().startswith(("http://", "https://"))
+
+
+def without_secrets(url: str) -> str:
+    """`url` for a message: no user, password, query or fragment, which is where tokens travel."""
+    return re.sub(r"(?<=://)[^/?#]*@", "", url).partition("?")[0].partition("#")[0]
+
+
+def inside(name: str) -> str:
+    """`name` in its plain spelling, with `/` between its parts. Refuses one that leads out of the model."""
+    if is_http(name):
+        raise FormatError(
+            f"the model names the URL {without_secrets(name)!r}, but only a model opened over HTTP may start a "
+            "download. To allow it, give the URL of the folder as weights=, or your own function as fetch=."
+        )
+    plain = posixpath.normpath(name.replace("\\", "/"))
+    if is_url(name) or _DRIVE.match(plain) or plain.partition("/")[0] in ("", "..") or "\0" in plain:
+        raise FormatError(
+            f"the path {without_secrets(name)!r} leads outside the model. A model may name only files in its own "
+            "folder: move the file there and correct the path."
+        )
+    return plain
+
+
+def children(names: list[str], folder: str) -> list[str]:
+    """Those of `names` that lie directly in `folder`, sorted."""
+    parent = inside(folder) if folder else "."
+    return sorted(name for name in names if (posixpath.dirname(name) or ".") == parent)

@@ -1,0 +1,49 @@
+"""What a caller named as a model, resolved to a store and a place in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from modelport.limits import Limits
+from modelport.storage.gzipped import gunzip, gunzip_head, is_gzipped
+from modelport.storage.jsontext import decode_text, parse_json
+from modelport.storage.store import Store
+
+_GZIP_HEADER_BYTES = 4096
+"""Room for a gzip header with a file name, and for the code tables that come before the first byte."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    store: Store
+    """Rooted at the folder that was named, or at the one that holds the named file."""
+    name: str | None
+    """The file that was named, which need not exist (a checkpoint prefix); None for a folder."""
+    limits: Limits
+    weights: Source | None = None
+    """Where `weights=` says that the weight files are: a folder, or one file."""
+    _parsed: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def head(self, name: str, length: int = 512) -> bytes:
+        """The file's first bytes, unzipped if it is gzipped: enough to recognise it by."""
+        start = self.store.read(name, 0, max(length, 3))
+        if is_gzipped(start):
+            return gunzip_head(self.store.read(name, 0, 2 * length + _GZIP_HEADER_BYTES), length)
+        return bytes(start[:length])
+
+    def contents(self, name: str, limit: str) -> memoryview:
+        """The whole file, unzipped if it is gzipped, within the limit named `limit`."""
+        what = self.store.describe(name)
+        data = self.store.read_within(name, self.limits, limit)
+        return gunzip(data, what, self.limits, limit) if is_gzipped(data) else data
+
+    def json(self, name: str) -> Any:
+        """The parsed file, within the limits. Parsed once. A FormatError names the cause and the place."""
+        if name not in self._parsed:
+            self._parsed[name] = parse_json(self.contents(name, "json_bytes"), self.store.describe(name), self.limits)
+        return self._parsed[name]
+
+    def text(self, name: str) -> str:
+        """The file's text, without a byte order mark and with its line ends as they are."""
+        return decode_text(self.contents(name, "json_bytes"), self.store.describe(name))
