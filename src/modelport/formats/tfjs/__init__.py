@@ -1,0 +1,1 @@
+"""TensorFlow.js: `model.json`, its weight shards, and the graph or layers that it describes."""

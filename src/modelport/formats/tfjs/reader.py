@@ -1,0 +1,154 @@
+"""Finds a TF.js model's JSON file, tells which kind it is, and opens it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from modelport.errors import FormatError, InputError, listing
+from modelport.formats.package import Package, ReadOptions
+from modelport.formats.tfjs.fields import expect, optional
+from modelport.formats.tfjs.manifest import read_manifest
+from modelport.graph.ir import DEFAULT_SIGNATURE
+from modelport.storage import Source
+
+MODEL_FILE = "model.json"
+GRAPH, LAYERS, WEIGHTS = "tfjs-graph", "tfjs-layers", "tfjs-weights"
+
+_JSON_SUFFIXES = (".json", ".json.gz")
+_JSON_START = re.compile(rb'\{\s*"|\[\s*\{')
+_TFJS_WORDS = re.compile(rb'"(modelTopology|weightsManifest|generatedBy|convertedBy|paths)"')
+_TENSORFLOW_FILES = frozenset({"saved_model.pb", "saved_model.pbtxt", "tensorflowjs_model.pb"})
+_CLASS_KEYS = ("class_name", "className")
+_ORIGIN_KEYS = {"generatedBy": "generated_by", "convertedBy": "converted_by"}
+
+
+def read(source: Source, options: ReadOptions) -> Package | None:
+    name = _find_in_folder(source) if source.name is None else source.name
+    if name is None or not _is_json(source, name):
+        return None
+    document = _as_container(source.json(name))
+    if document is None:
+        return None
+    manifest = read_manifest(source, _manifest_of(source, name, document), options)
+    format = _format_of(document, source.store.describe(name))
+    package = Package(format=format, weights=manifest.weights)
+    if format == GRAPH and not options.weights_only:
+        package = _with_graph(package, document, options, source.store.describe(name))
+    elif format == LAYERS and not options.weights_only:
+        from modelport.formats.tfjs.layers_reader import read_layers
+
+        package = read_layers(source, document, manifest.weights, options)
+    origin = {ours: document[key] for key, ours in _ORIGIN_KEYS.items() if isinstance(document.get(key), str)}
+    return replace(
+        package,
+        labels=package.labels or _labels_of(document),
+        origin={**origin, **package.origin},
+        warnings=[*manifest.warnings, *package.warnings],
+        files=list(dict.fromkeys([name, *manifest.files, *package.files])),
+    )
+
+
+def _find_in_folder(source: Source) -> str | None:
+    names = source.store.names()
+    if names is None:
+        return MODEL_FILE if source.store.exists(MODEL_FILE) else None
+    if MODEL_FILE not in names and not _TENSORFLOW_FILES.isdisjoint(names):
+        return None
+    candidates = sorted(name for name in names if name.lower().endswith(_JSON_SUFFIXES) and not name.startswith("."))
+    models = [name for name in candidates if _holds_model(source, name)]
+    if len(models) > 1:
+        raise InputError(
+            f"{source.store.describe('')} holds {len(models)} models: {listing(models, 50)}. Name the one to open."
+        )
+    return models[0] if models else MODEL_FILE if MODEL_FILE in names else None
+
+
+def _holds_model(source: Source, name: str) -> bool:
+    if not _is_json(source, name):
+        return False
+    try:
+        document = source.json(name)
+    except FormatError:  # A broken model counts, so that opening it says what is wrong.
+        return bool(_TFJS_WORDS.search(source.head(name)))
+    return _is_manifest(document) or _is_container(document)
+
+
+def _is_json(source: Source, name: str) -> bool:
+    has_suffix = name.lower().endswith(_JSON_SUFFIXES)
+    # Fetching a missing JSON file says so itself, and saves a request.
+    if not (has_suffix and source.store.remote) and not source.store.exists(name):
+        return False
+    start = source.head(name).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    return start.startswith((b"{", b"[")) if has_suffix else bool(_JSON_START.match(start))
+
+
+def _is_manifest(document: Any) -> bool:
+    first = document[0] if isinstance(document, list) and document else None
+    return isinstance(first, dict) and "paths" in first and "weights" in first
+
+
+def _is_container(document: Any) -> bool:
+    return isinstance(document, dict) and not document.keys().isdisjoint(
+        {"modelTopology", "weightsManifest", "weightSpecs"}
+    )
+
+
+def _is_layers(topology: dict[str, Any]) -> bool:
+    return "model_config" in topology or ("config" in topology and not topology.keys().isdisjoint(_CLASS_KEYS))
+
+
+def _as_container(document: Any) -> dict[str, Any] | None:
+    """The document in the form of a `model.json`, or None when it is not TF.js's."""
+    if _is_manifest(document):
+        return {"weightsManifest": document}
+    if _is_container(document):
+        return dict(document)
+    if isinstance(document, dict) and (_is_layers(document) or isinstance(document.get("node"), list)):
+        return {"modelTopology": document}
+    return None
+
+
+def _format_of(document: dict[str, Any], place: str) -> str:
+    topology = optional(document, "modelTopology", dict, place)
+    if not topology:
+        if document.get("weightsManifest") is None and document.get("weightSpecs") is None:
+            raise FormatError(f"{place} has an empty 'modelTopology' and no weights")
+        return WEIGHTS
+    if "node" in topology:
+        return GRAPH
+    if _is_layers(topology):
+        return LAYERS
+    raise FormatError(f"'modelTopology' of {place} is neither a graph nor layers: its keys are {listing(topology)}")
+
+
+def _manifest_of(source: Source, name: str, document: dict[str, Any]) -> list[Any]:
+    place = source.store.describe(name)
+    if document.get("weightsManifest") is not None or document.get("weightSpecs") is None:
+        return optional(document, "weightsManifest", list, place)
+    # These are a model's artifacts as TF.js holds them in memory, which name no file.
+    stem = name.removesuffix(".json")
+    usual = (f"{stem}.weights.bin", f"{stem}.bin", "weights.bin")
+    folder = source.weights or source
+    paths = [] if source.weights and source.weights.name else [path for path in usual if folder.store.exists(path)]
+    return [{"paths": paths[:1], "weights": expect(document["weightSpecs"], list, f"'weightSpecs' of {place}")}]
+
+
+def _with_graph(package: Package, document: dict[str, Any], options: ReadOptions, place: str) -> Package:
+    from modelport.formats.tfjs.graph_model import read_graph_model
+
+    try:
+        graph, signature = read_graph_model(document, package.weights, options)
+    except FormatError as error:
+        fault = FormatError(f"{place}: {error}")
+    else:
+        return replace(package, graph=graph, signatures={DEFAULT_SIGNATURE: signature})
+    options.damaged(fault)
+    return replace(package, why_not_runnable=str(fault))
+
+
+def _labels_of(document: dict[str, Any]) -> list[str] | None:
+    metadata = document.get("userDefinedMetadata")
+    labels = metadata.get("labels") if isinstance(metadata, dict) else None
+    return labels if isinstance(labels, list) and labels and all(isinstance(label, str) for label in labels) else None

@@ -1,0 +1,185 @@
+"""A weight group's files, read as one run of bytes.
+
+A manifest gives neither sizes nor checksums for its files, only what they must add up to. Converters cut a group
+into equal shards and a shorter last one, which is how a damaged shard is told from its neighbours.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+
+from modelport.errors import FormatError, ModelportError, listing
+from modelport.limits import Limits
+from modelport.storage import Span, Store, diagnose, gunzip, is_gzipped
+
+_CONVERTER_NAME = re.compile(r"shard\d+")
+_HEAD_BYTES = 512
+_REMEDY = "Copy or download the model's files again, in binary mode."
+
+
+@dataclass(frozen=True)
+class Layout:
+    sizes: Sequence[int]
+    faults: dict[int, ModelportError] = field(default_factory=dict)
+    """Why a shard, by its position, cannot be read."""
+
+    @cached_property
+    def ends(self) -> list[int]:
+        return list(accumulate(self.sizes))
+
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """Each shard that holds part of the range, with the part's place in it."""
+        index = bisect_right(self.ends, start)
+        while start < stop and index < len(self.sizes):
+            first, end = self.ends[index] - self.sizes[index], min(stop, self.ends[index])
+            if end > start:
+                yield index, start - first, end - first
+            start, index = end, index + 1
+
+
+class Shards:
+    def __init__(self, store: Store, names: Sequence[str], needed: int, is_exact: bool, limits: Limits) -> None:
+        """`needed` is what the weights take. With strings among them it is only a lower bound."""
+        self.store, self.names, self.needed = store, names, needed
+        self._is_exact, self._limits = is_exact, limits
+        self._unzipped: dict[int, memoryview] = {}
+        self._measured: Layout | None = None
+
+    def read(self, start: int, stop: int) -> memoryview:
+        """Not copied where one shard holds the range. Shorter than asked when the group ends first."""
+        layout = self._confirmed(start, stop)
+        parts = []
+        for index, first, last in layout.pieces(start, stop):
+            if index in layout.faults:
+                raise layout.faults[index]
+            unzipped = self._unzipped.get(index)
+            part = self.store.read(self.names[index], first, last) if unzipped is None else unzipped[first:last]
+            if len(part) != last - first:
+                raise FormatError(f"{self._describe(index)} became shorter while it was being read")
+            parts.append(part)
+        if layout.faults and stop > layout.ends[-1]:
+            raise next(iter(layout.faults.values()))
+        return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
+
+    def spans(self, start: int, stop: int) -> list[Span]:
+        """What reading the range will ask of the store."""
+        layout = self._measured or self._guess or self.measure()
+        return [
+            Span(self.names[index]) if last - first == layout.sizes[index] else Span(self.names[index], first, last)
+            for index, first, last in layout.pieces(start, stop)
+            if index not in layout.faults
+        ]
+
+    def describe(self) -> str:
+        others = len(self.names) - 1
+        return self._describe(0) + (f" and its {others} sibling shard{'s' * (others > 1)}" if others else "")
+
+    def measure(self) -> Layout:
+        """The layout by the size of every shard."""
+        if self._measured is None:
+            self._measured = self._measure()
+        return self._measured
+
+    def _confirmed(self, start: int, stop: int) -> Layout:
+        guess = None if self._measured else self._guess
+        if guess and all(self.store.size(self.names[i]) == guess.sizes[i] for i, _, _ in guess.pieces(start, stop)):
+            return guess
+        return self.measure()
+
+    @cached_property
+    def _guess(self) -> Layout | None:
+        """The converter's usual layout, which spares asking a server about shards that are not needed."""
+        if not self.store.remote or not self._is_exact:
+            return None
+        if len(self.names) > 1 and not all(map(_CONVERTER_NAME.search, self.names)):
+            return None
+        sizes = self._equal_shards(self._power_of_two)
+        return Layout(sizes) if sizes else None
+
+    @property
+    def _power_of_two(self) -> int:
+        """The only such shard size that can give this many shards."""
+        return 1 << ((self.needed - 1) // len(self.names)).bit_length()
+
+    def _equal_shards(self, size: int) -> list[int] | None:
+        last = self.needed - size * (len(self.names) - 1)
+        return [size] * (len(self.names) - 1) + [last] if 0 < last <= size else None
+
+    def _measure(self) -> Layout:
+        sizes, faults = self._sizes()
+        if not faults and self._is_exact and sum(sizes.values()) == self.needed:
+            return Layout(list(sizes.values()))
+        for index in list(sizes):
+            head = bytes(self.store.read(self.names[index], 0, _HEAD_BYTES))
+            if is_gzipped(head):
+                sizes[index] = self._unzip(index, sizes[index])
+            elif impostor := diagnose(head):
+                faults[index] = FormatError(f"{self._describe(index)} holds no weights: {impostor}")
+                del sizes[index]
+        found = [sizes.get(index, 0) for index in range(len(self.names))]
+        if not faults and sum(found) == self.needed:
+            return Layout(found)
+        intended = self._intended(sizes)
+        # Spare bytes at the very end move no weight.
+        if not faults and sum(found) > self.needed and (intended is None or found[:-1] == intended[:-1]):
+            return Layout(found)
+        if intended:
+            for index, size in sizes.items():
+                if size != intended[index]:
+                    faults[index] = FormatError(
+                        f"{self._describe(index)} has {size:,} bytes, but the manifest needs {intended[index]:,} "
+                        f"in it. {_REMEDY}"
+                    )
+            return Layout(intended, dict(sorted(faults.items())))
+        if faults:  # What follows the first fault has no known place.
+            return Layout([*found[: min(faults)], 0], dict(sorted(faults.items())))
+        each = f" ({listing(found)})" if len(found) > 1 else ""
+        error = FormatError(
+            f"{self.describe()}: {sum(found):,} bytes{each}, but the manifest needs "
+            f"{'' if self._is_exact else 'at least '}{self.needed:,}. {_REMEDY}"
+        )
+        return Layout(found, dict.fromkeys(range(len(found)), error))
+
+    def _sizes(self) -> tuple[dict[int, int], dict[int, ModelportError]]:
+        try:
+            return dict(enumerate(self.store.sizes(self.names))), {}
+        except ModelportError:  # Asked again one by one, to learn of every missing shard.
+            sizes, faults = {}, {}
+            for index, name in enumerate(self.names):
+                try:
+                    sizes[index] = self.store.size(name)
+                except ModelportError as error:
+                    faults[index] = error
+            return sizes, faults
+
+    def _unzip(self, index: int, size: int) -> int:
+        try:
+            data = gunzip(self.store.read(self.names[index]), self._describe(index), self._limits)
+        except FormatError:  # Weights can begin with these bytes by chance.
+            return size
+        self._unzipped[index] = data
+        return len(data)
+
+    def _intended(self, sizes: dict[int, int]) -> list[int] | None:
+        """The equal shards that the group was cut into, where the shards at hand show it."""
+        if not self._is_exact:
+            return None
+        last = len(self.names) - 1
+        if last == 0:
+            return [self.needed]
+        candidates = [self._power_of_two, max(sizes.values(), default=0), (self.needed - sizes.get(last, 0)) // last]
+        candidates += sorted(sizes.values())[len(sizes) // 2 :][:1]
+        for size in candidates:
+            if layout := self._equal_shards(size):
+                matches = sum(layout[index] == found for index, found in sizes.items())
+                if matches == len(sizes) or matches >= (1 if size == self._power_of_two else 2):
+                    return layout
+        return None
+
+    def _describe(self, index: int) -> str:
+        return self.store.describe(self.names[index])
