@@ -1,0 +1,188 @@
+"""A GraphDef, with its function library, as the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from modelport.errors import FormatError, UnsupportedError, listing
+from modelport.formats.tensorflow import messages
+from modelport.formats.tensorflow.legacy import modernised
+from modelport.formats.tensorflow.messages import Message
+from modelport.formats.tensorflow.tensors import read_attr, read_attrs, read_tensor
+from modelport.graph import dtypes
+from modelport.graph.ir import UNSUPPORTED_OP, Function, FunctionRef, Graph, Node, Ref
+from modelport.graph.schemas import Argument, OpSchema, find_schema
+from modelport.graph.traversal import called_functions
+from modelport.graph.weights import Weight
+from modelport.limits import Limits
+
+MOST_INLINE_ELEMENTS = 64
+
+
+def is_frozen_weight(tensor: Weight) -> bool:
+    """Whether a constant is a weight, as opposed to a shape, an axis or an epsilon."""
+    return tensor.size > MOST_INLINE_ELEMENTS or (dtypes.is_float(tensor.dtype) and tensor.shape != ())
+
+
+def parse_graph(data: bytes, limits: Limits = Limits()) -> Graph:  # noqa: B008 - Limits is frozen
+    """From a binary GraphDef."""
+    reader = GraphReader(messages.decode("GraphDef", data, "the graph", limits), "the graph", limits)
+    return reader.graph(reader.nodes)
+
+
+class GraphReader:
+    """Converts the top-level nodes at once, and functions on request: most of a Keras model's are never called."""
+
+    def __init__(
+        self,
+        message: Message,
+        place: str,
+        limits: Limits,
+        op_list: Iterable[Message] = (),
+        is_weight: Callable[[Weight], bool] = is_frozen_weight,
+    ) -> None:
+        self._place = place
+        self._limits = limits
+        self._is_weight = is_weight
+        self._version: int = message.versions.producer
+        self._definitions = {function.signature.name: function for function in message.library.function}
+        self._functions: dict[str, Function] = {}
+        count = len(message.node) + sum(len(function.node_def) for function in self._definitions.values())
+        limits.enforce("nodes", count, f"the nodes of {place}")
+        self._schemas = {op.name: self._schema(op) for op in op_list if find_schema(op.name) is None}
+        self.nodes = self._by_name(
+            (
+                replace(node, inputs=tuple(map(Ref.parse, inputs)))
+                for node, inputs in (self._node(definition, "") for definition in message.node)
+            ),
+            place,
+        )
+
+    def graph(self, nodes: Mapping[str, Node]) -> Graph:
+        """A graph of these nodes and of the functions that they call."""
+        functions: dict[str, Function] = {}
+        callers = list(nodes.values())
+        for node in callers:
+            for name in called_functions(node):
+                if name not in functions and name in self._definitions:
+                    functions[name] = self.function(name)
+                    callers += functions[name].nodes.values()
+        return Graph(nodes, functions, schemas=self._schemas)
+
+    def function(self, name: str) -> Function:
+        if name not in self._definitions:
+            raise FormatError(f"{self._place} calls the function {name!r}, which is not in its library")
+        if name not in self._functions:
+            self._functions[name] = self._function(self._definitions[name])
+        return self._functions[name]
+
+    def _by_name(self, nodes: Iterable[Node], place: str) -> dict[str, Node]:
+        named: dict[str, Node] = {}
+        for original in nodes:
+            for node in modernised(original, self._version):
+                if node.name in named:
+                    raise FormatError(f"{place} has two nodes called {node.name!r}")
+                named[node.name] = node
+        return named
+
+    def _node(self, message: Message, scope: str) -> tuple[Node, list[str]]:
+        """The node without its data inputs, and those as the file spells them."""
+        name, op = message.name, message.op
+        inputs = [text for text in message.input if not text.startswith("^")]
+        control = tuple(text[1:] for text in message.input if text.startswith("^"))
+
+        def tensor(stored: Message) -> Any:
+            weight = read_tensor(stored, scope + name, self._limits)
+            lazy = op == "Const" and (weight.size > MOST_INLINE_ELEMENTS or self._is_weight(weight))
+            return weight if lazy else weight.read()
+
+        try:
+            attrs = read_attrs(message.attr, tensor)
+            if op in self._definitions:
+                results = self._definitions[op].signature.output_arg
+                attrs = {"f": FunctionRef(op), "Tout": tuple(dtypes.from_tensorflow(arg.type) for arg in results)}
+                op = "PartitionedCall"
+        except UnsupportedError as error:
+            op, attrs = UNSUPPORTED_OP, _unsupported(op, str(error))
+        except FormatError as error:
+            raise FormatError(f"{self._place}: {error}") from None
+        return Node(name, op, (), attrs, control), inputs
+
+    def _function(self, message: Message) -> Function:
+        name = message.signature.name
+        place = f"the function {name!r} of {self._place}"
+        arguments = [_argument_node(argument) for argument in message.signature.input_arg]
+        body = [self._node(definition, f"{name}/") for definition in message.node_def]
+        producers = {node.name: (node, spelled.op) for (node, _), spelled in zip(body, message.node_def, strict=True)}
+        unplaced: dict[str, set[str]] = {}
+
+        def resolve(text: str) -> Ref:
+            """From `argument` or `node:output:position`."""
+            if text.count(":") != 2:
+                return Ref.parse(text)
+            producer, output, number = text.split(":")
+            if producer not in producers or not (number.isdecimal() and len(number) < 10):
+                raise FormatError(f"{place} reads {text!r}, which is not in it")
+            node, op = producers[producer]
+            if op in self._definitions:
+                outputs = [argument.name for argument in self._definitions[op].signature.output_arg]
+                if output not in outputs:
+                    raise FormatError(f"{place} reads {text!r}, but {op!r} has the results {listing(outputs)}")
+                return Ref(producer, outputs.index(output))
+            if schema := find_schema(op) or self._schemas.get(op):
+                return Ref(producer, schema.flat_output(output, int(number), node.attrs))
+            unplaced.setdefault(producer, set()).add(output)
+            return Ref(producer, int(number))
+
+        returned = messages.as_dict(message.ret)
+        if missing := [result.name for result in message.signature.output_arg if result.name not in returned]:
+            raise FormatError(f"{place} does not say what its results {listing(missing)} are")
+        outputs = tuple(resolve(returned[result.name]) for result in message.signature.output_arg)
+        resolved = [replace(node, inputs=tuple(map(resolve, inputs))) for node, inputs in body]
+        nodes = self._by_name([*arguments, *resolved], place)
+        for producer, names in unplaced.items():
+            if len(names) > 1:
+                reason = f"the file does not give the order of its outputs {listing(sorted(names))}"
+                attrs = _unsupported(nodes[producer].op, reason)
+                nodes[producer] = replace(nodes[producer], op=UNSUPPORTED_OP, attrs=attrs)
+        effects = tuple(messages.as_dict(message.control_ret).values()) or _implicit_effects(nodes)
+        return Function(name, nodes, tuple(node.name for node in arguments), outputs, effects)
+
+    def _schema(self, op: Message) -> OpSchema:
+        def arguments(definitions: Message) -> tuple[Argument, ...]:
+            return tuple(
+                Argument(a.name, _known_dtype(a.type), a.type_attr, a.number_attr, a.type_list_attr, a.is_ref)
+                for a in definitions
+            )
+
+        defaults = {
+            attr.name: read_attr(attr.default_value, lambda tensor: read_tensor(tensor, op.name, self._limits).read())
+            for attr in op.attr
+            if attr.HasField("default_value")
+        }
+        types = {attr.name: attr.type for attr in op.attr}
+        return OpSchema(op.name, arguments(op.input_arg), arguments(op.output_arg), types, defaults, op.is_stateful)
+
+
+def _implicit_effects(nodes: Mapping[str, Node]) -> tuple[str, ...]:
+    """Before functions listed their side effects, every stateful op in one ran, whether or not a result needed it."""
+    schemas = ((name, find_schema(node.op)) for name, node in nodes.items())
+    return tuple(name for name, schema in schemas if schema and schema.stateful and not schema.outputs)
+
+
+def _known_dtype(code: int) -> dtypes.DType | None:
+    try:
+        return dtypes.from_tensorflow(code) if code else None
+    except UnsupportedError:
+        return None
+
+
+def _argument_node(argument: Message) -> Node:
+    dtype = _known_dtype(argument.type)
+    return Node(argument.name, "Placeholder", (), {} if dtype is None else {"dtype": dtype})
+
+
+def _unsupported(op: str, reason: str) -> dict[str, str]:
+    return {"what": f"op {op}", "remedy": f"It cannot be read: {reason}."}
