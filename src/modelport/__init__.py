@@ -10,6 +10,7 @@ from modelport.limits import Limits
 
 if TYPE_CHECKING:
     from modelport.graph.ir import Signature, TensorSpec
+    from modelport.images import load_image
     from modelport.model import Model, load, load_weights, save_weights
     from modelport.ops.custom import register_op
 
@@ -19,6 +20,7 @@ _HOMES = {
     "Signature": "graph.ir",
     "TensorSpec": "graph.ir",
     "load": "model",
+    "load_image": "images",
     "load_weights": "model",
     "register_op": "ops.custom",
     "save_weights": "model",
@@ -36,6 +38,7 @@ __all__ = [
     "TensorSpec",
     "UnsupportedError",
     "load",
+    "load_image",
     "load_weights",
     "register_op",
     "save_weights",

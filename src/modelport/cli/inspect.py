@@ -1,0 +1,211 @@
+"""`modelport inspect`."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from modelport.cli.options import Loading, json_option, loading_options
+from modelport.cli.terminal import byte_size, print_json, print_table, say
+from modelport.errors import listing
+
+if TYPE_CHECKING:
+    from modelport.model import Model
+
+LINE_WIDTH = 100
+MOST_LABELS_SHOWN = 20
+# Every other key of a summary is particular to a format, and is shown as it comes.
+_LAID_OUT = frozenset(
+    {
+        *("format", "origin", "why_not_runnable", "signatures", "labels", "image", "parameters", "weight_count"),
+        *("weight_bytes", "quantization", "ops", "unsupported_ops", "layers", "notes", "weights"),
+    }
+)
+
+
+@click.command("inspect")
+@click.argument("source", metavar="MODEL")
+@click.option("--weights", "with_weights", is_flag=True, help="List every weight too.")
+@json_option
+@loading_options(without=("threads",))
+def command(source: str, with_weights: bool, as_json: bool, loading: Loading) -> None:
+    """Show a model's format, inputs, outputs, layers and ops, and how to call it from Python.
+
+    MODEL is a folder, a file, an archive or a URL. Its weights are not read.
+    """
+    from modelport.summary import list_weights
+
+    model = loading.load(source)
+    summary = model.summary()
+    if with_weights:
+        summary["weights"] = list_weights(model._package)
+    if as_json:
+        print_json(summary)
+        return
+    print_table(_overview(summary))
+    for name, signature in summary["signatures"].items():
+        _print_signature(name, signature)
+    _print_layers(summary.get("layers", ()))
+    _print_weights(summary.get("weights", ()))
+    _print_ops(summary)
+    for sentence in summary.get("notes", ()):
+        say()
+        _print_wrapped(sentence)
+    _heading("In Python")
+    for line in _python_call(source, loading, model):
+        say(f"  {line}" if line else "")
+
+
+def _overview(summary: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    yield "Format", summary["format"]
+    yield from ((_title(key), value) for key, value in summary["origin"].items())
+    yield "Parameters", summary["parameters"]
+    quantized = "".join(f", {count:,} stored as {kind}" for kind, count in summary["quantization"].items())
+    yield "Weights", f"{byte_size(summary['weight_bytes'])} in {summary['weight_count']:,} tensors{quantized}"
+    if summary["labels"]:
+        yield "Labels", listing(summary["labels"], MOST_LABELS_SHOWN)
+    if image := summary["image"]:
+        low, high = image["pixel_range"]
+        yield "Images", f"{'cropped to the centre, ' * image['centre_crop']}pixels from {low:.3g} to {high:.3g}"
+    if summary["why_not_runnable"]:
+        yield "Cannot be run", summary["why_not_runnable"]
+    for key, value in summary.items():
+        if key not in _LAID_OUT and value not in (None, "", [], {}):
+            yield _title(key), textwrap.shorten(_inline(value), 4 * LINE_WIDTH, placeholder=" ... (see --json)")
+
+
+def _title(key: str) -> str:
+    return key.replace("_", " ").capitalize()
+
+
+def _inline(value: Any, nested: bool = False) -> str:
+    if isinstance(value, Mapping):
+        text = ", ".join(f"{key}: {_inline(member, True)}" for key, member in value.items())
+    elif isinstance(value, list | tuple):
+        text = ", ".join(_inline(member, True) for member in value)
+    else:
+        return str(value)
+    return f"({text})" if nested else text
+
+
+def _heading(text: str) -> None:
+    say()
+    say(text)
+
+
+def _print_wrapped(text: str, indent: str = "") -> None:
+    for line in textwrap.wrap(text, LINE_WIDTH, initial_indent=indent, subsequent_indent=indent):
+        say(line)
+
+
+def _shape(shape: list[int | None] | None) -> str:
+    from modelport.graph.ir import shape_text
+
+    return shape_text(None if shape is None else tuple(shape))
+
+
+def _print_signature(name: str, signature: Mapping[str, Any]) -> None:
+    method = signature["method"].removeprefix("tensorflow/serving/")
+    _heading(f"Signature {name}" + (f" ({method})" if method else ""))
+    print_table(
+        (
+            (role, key, spec["dtype"] or "unknown", _shape(spec["shape"]), _tensor_name(key, spec["name"]))
+            for role in ("input", "output")
+            for key, spec in signature[f"{role}s"].items()
+        ),
+        indent=2,
+    )
+    if signature["unsupported_ops"]:
+        say(f"  Cannot be run without {listing(signature['unsupported_ops'])}.")
+
+
+def _tensor_name(key: str, name: str) -> str:
+    return "" if name in (key, f"{key}:0") else f"tensor {name}"
+
+
+def _print_layers(layers: list[dict[str, Any]]) -> None:
+    if layers:
+        say()
+        rows = (
+            (layer["name"], layer["class"], ", ".join(map(_shape, layer["output_shapes"])), layer["parameters"])
+            for layer in layers
+        )
+        print_table(rows, header=("Layer", "Class", "Output shape", "Parameters"), right={3})
+
+
+def _print_weights(weights: list[dict[str, Any]]) -> None:
+    if weights:
+        say()
+        rows = (
+            (
+                weight["name"],
+                weight["dtype"] + (f" (stored as {weight['quantization']})" if weight["quantization"] else ""),
+                _shape(weight["shape"]),
+                weight["bytes"],
+            )
+            for weight in weights
+        )
+        print_table(rows, header=("Weight", "Type", "Shape", "Bytes"), right={3})
+
+
+def _print_ops(summary: Mapping[str, Any]) -> None:
+    if ops := summary["ops"]:
+        _heading(f"Ops ({sum(ops.values()):,} nodes)")
+        line = ""
+        for entry in (f"{op} {count:,}" for op, count in ops.items()):
+            if line and len(line) + len(entry) + 5 > LINE_WIDTH:
+                say(f"  {line},")
+                line = ""
+            line += f", {entry}" if line else entry
+        say(f"  {line}")
+    if summary["unsupported_ops"]:
+        _heading("Unsupported ops")
+        print_table(summary["unsupported_ops"].items(), indent=2)
+
+
+def _literal(text: str) -> str:
+    """As Python source that means the same after it has been made safe for a terminal."""
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
+
+
+def _python_call(source: str, loading: Loading, model: Model) -> list[str]:
+    from modelport.graph.dtypes import STRING
+    from modelport.graph.ir import DEFAULT_SIGNATURE
+
+    arguments = _literal(source)
+    arguments += f", weights={_literal(loading.weights)}" if loading.weights else ""
+    arguments += f", tags={_literal(','.join(loading.tags))}" if loading.tags else ""
+    if model._package.graph is None or not model.signatures:
+        return ["import modelport", "", f"weights = modelport.load_weights({arguments})"]
+    name = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in model.signatures else next(iter(model.signatures))
+    entries = []
+    for key, spec in model.signatures[name].inputs.items():
+        shape = _example_shape(spec.shape)
+        if spec.dtype == STRING:
+            value = f'np.full({shape}, b"", object)'
+        else:
+            value = f'np.zeros({shape}, "{"float32" if spec.dtype is None else spec.dtype.name}")'
+        entries.append(f"    {_literal(key)}: {value},")
+    chosen = "" if name == DEFAULT_SIGNATURE else f", signature={_literal(name)}"
+    return [
+        "import modelport",
+        "import numpy as np",
+        "",
+        f"model = modelport.load({arguments})",
+        "outputs = model.run({",
+        *entries,
+        f"}}{chosen})",
+    ]
+
+
+def _example_shape(shape: tuple[int | None, ...] | None) -> tuple[int, ...]:
+    """A batch of one. Other free dimensions get a size that survives the strides of most networks."""
+    if shape is None:
+        return (1,)
+    is_picture = len(shape) == 3 and shape[:2] == (None, None) and shape[2] in (1, 3)
+    first, free = (256, 256) if is_picture else (1, 256 if len(shape) == 4 else 32)
+    return tuple(size if size is not None else free if axis else first for axis, size in enumerate(shape))

@@ -1,0 +1,197 @@
+"""`modelport run`."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from modelport.cli import EXIT_FAILURE
+from modelport.cli.inputs import (
+    input_options,
+    is_literal,
+    note_assumed_ranges,
+    read_arguments,
+    size_option,
+    split_argument,
+)
+from modelport.cli.options import Loading, json_option, loading_options
+from modelport.cli.terminal import ProgressBar, note
+
+if TYPE_CHECKING:
+    from modelport.input_files import InputReader
+    from modelport.model import Model
+
+SINGLE_SUFFIXES = (".npz", ".json")
+ROW_OUTPUT_SUFFIXES = (".jsonl", ".ndjson", ".csv")
+TABLE_SUFFIXES = (*ROW_OUTPUT_SUFFIXES, ".tsv")
+ONLY_FOR_BATCHES = ("resume", "batch_size", "keep", "decimal", "ray_address")
+ONLY_FOR_ONE_RUN = ("texts", "top", "profile")
+
+
+@click.command("run")
+@click.argument("source", metavar="MODEL")
+@click.argument("arguments", metavar="[NAME=]INPUT...", nargs=-1)
+@input_options
+@size_option
+@click.option("--raw", is_flag=True, help="Give a string input each file's exact bytes, whatever its suffix.")
+@click.option("--signature", metavar="NAME", help="The signature to run. [default: serving_default]")
+@click.option(
+    "--output", "outputs", metavar="NAME", multiple=True, help="An output, tensor or layer to compute. Repeatable."
+)
+@click.option("--timeout", type=click.FloatRange(min=0, min_open=True), metavar="SECONDS", help="Stop a longer run.")
+@click.option(
+    "-o",
+    "--out",
+    "destination",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write to this file: .npz or .json, or for a batch .jsonl or .csv.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
+@json_option
+@click.option("--labels", type=click.Path(path_type=Path), metavar="FILE", help="Class names, one on each line.")
+@click.option("--top", type=click.IntRange(min=1), default=5, metavar="N", help="Classes to show. [default: 5]")
+@click.option("--profile", is_flag=True, help="Show where the time goes, on standard error.")
+@click.option("--resume", is_flag=True, help="Batch: continue a run that was stopped.")
+@click.option("--batch-size", type=click.IntRange(min=1), metavar="N", help="Batch: inputs for each call of the model.")
+@click.option("--keep", metavar="COLUMN", multiple=True, help="Batch: copy this column to the results. Repeatable.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="Batch: the decimal mark of a CSV file.")
+@click.option(
+    "--ray",
+    "ray_address",
+    metavar="[ADDRESS]",
+    is_flag=False,
+    flag_value="local",
+    help="Batch: run on the Ray cluster at ADDRESS, or on a new one on this machine.",
+)
+@loading_options()
+def command(source: str, arguments: Sequence[str], loading: Loading, **options: Any) -> None:
+    """Run a model on one input, or on a folder or table of them.
+
+    An INPUT is an image, a .npy, .npz or .json file, a JSON number or list, or any file for a string input. Where the
+    model has several inputs, write NAME=INPUT for each.
+
+    A folder, a pattern such as 'photos/**/*.jpg', several files, or a .csv, .tsv or .jsonl table makes it a batch run,
+    which writes one row for each input.
+    """
+    from modelport.input_files import FileOptions, InputReader, read_text
+
+    is_batch = _is_batch(arguments, options["destination"], options["raw"])
+    _check_usage(is_batch, options)
+    # A batch keeps the cores busy with one run each, which beats sharing every run between them.
+    model = replace(loading, threads=loading.threads or (1 if is_batch else None)).load(source)
+    file_options = FileOptions(pixel_range=options["pixel_range"], size=options["size"], raw=options["raw"])
+    reader = InputReader.of(model, options["signature"], file_options)
+    labels = read_text(options["labels"]).strip().splitlines() if options["labels"] else model.labels
+    (_run_batch if is_batch else _run_once)(model, reader, labels, arguments, options)
+
+
+def _is_batch(arguments: Sequence[str], destination: Path | None, raw: bool) -> bool:
+    unnamed = [value for name, value in map(split_argument, arguments) if name is None and not is_literal(value)]
+    if len(unnamed) > 1 or (destination and destination.suffix.lower() in ROW_OUTPUT_SUFFIXES):
+        return True
+    return any(
+        os.path.isdir(value)
+        or (glob.has_magic(value) and not os.path.exists(value))
+        or (value.lower().endswith(TABLE_SUFFIXES) and not raw)
+        for value in unnamed
+    )
+
+
+def _check_usage(is_batch: bool, options: dict[str, Any]) -> None:
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        misplaced = parameter.name in (ONLY_FOR_ONE_RUN if is_batch else ONLY_FOR_BATCHES)
+        if misplaced and context.get_parameter_source(str(parameter.name)) is not ParameterSource.DEFAULT:
+            kind = "a single run" if is_batch else "a batch run, over a folder, a pattern or a table"
+            raise click.UsageError(f"{parameter.opts[0]} is only for {kind}")
+    destination, suffixes = options["destination"], ROW_OUTPUT_SUFFIXES if is_batch else SINGLE_SUFFIXES
+    if destination and destination.suffix.lower() not in suffixes:
+        kind = "a batch run writes .jsonl or .csv" if is_batch else "it writes .npz, .json, .jsonl or .csv"
+        raise click.UsageError(f"-o cannot write {destination.name!r}: {kind}")
+    if options["resume"] and (options["overwrite"] or not destination):
+        raise click.UsageError("--resume needs -o, and does not go with --overwrite")
+
+
+def _run_once(
+    model: Model, reader: InputReader, labels: Sequence[str] | None, arguments: Sequence[str], options: dict[str, Any]
+) -> None:
+    from modelport.cli.results import outputs_as_json, print_outputs, save_outputs
+    from modelport.storage.output import atomic_output
+
+    inputs = read_arguments(reader, arguments, options["texts"])
+    call = (inputs, options["signature"], options["outputs"] or None)
+    outputs = model.run(*call, timeout=options["timeout"])
+    if options["destination"]:
+        with atomic_output(options["destination"], is_folder=False, overwrite=options["overwrite"]) as path:
+            save_outputs(outputs, path)
+    if options["as_json"]:
+        click.echo(outputs_as_json(outputs))
+    elif not options["destination"]:
+        print_outputs(outputs, labels, options["top"])
+    sizes = sorted({array.shape[-1] for array in outputs.values() if array.ndim})
+    if options["labels"] and labels is not None and len(labels) not in sizes:
+        note(f"The {len(labels):,} labels were not used: the outputs have {' or '.join(map(str, sizes))} classes.")
+
+
+def _run_batch(
+    model: Model, reader: InputReader, labels: Sequence[str] | None, arguments: Sequence[str], options: dict[str, Any]
+) -> None:
+    from modelport.batch import Tally, open_inputs, run_batch
+    from modelport.batch.job import Job
+
+    if not arguments or any(split_argument(argument)[0] in reader.specs for argument in arguments):
+        raise click.UsageError("a batch run takes folders, patterns, files or one table, without NAME=")
+    destination = options["destination"]
+    is_table = len(arguments) == 1 and arguments[0].lower().endswith(TABLE_SUFFIXES) and not options["raw"]
+    inputs = open_inputs(
+        arguments, reader, is_table=is_table, keep=options["keep"], decimal=options["decimal"], ignore=destination
+    )
+    job = Job(
+        model,
+        reader,
+        inputs.decoder,
+        signature=options["signature"],
+        outputs=options["outputs"] or None,
+        timeout=options["timeout"],
+        labels=labels,
+        columns=inputs.columns,
+        as_csv=bool(destination) and destination.suffix.lower() == ".csv",
+    )
+    for sentence in inputs.notes:
+        note(sentence)
+    started = time.monotonic()
+    said: set[str] = set()
+    with ProgressBar("Running") as bar:
+
+        def show(tally: Tally) -> None:
+            if fresh := {name: span for name, span in tally.assumed_ranges.items() if name not in said}:
+                bar.clear()
+                note_assumed_ranges(fresh)
+                said.update(fresh)
+            rate = (tally.rows - tally.resumed) / max(time.monotonic() - started, 1e-3)
+            bar(tally.rows / inputs.count, f"{tally.rows:,} of {inputs.count:,}, {rate:,.0f} a second")
+
+        tally = run_batch(
+            job,
+            inputs,
+            destination,
+            resume=options["resume"],
+            overwrite=options["overwrite"],
+            batch_size=options["batch_size"],
+            ray_address=options["ray_address"],
+            progress=show,
+        )
+    resumed = f", {tally.resumed:,} of them from before" if tally.resumed else ""
+    note(f"{tally.rows:,} rows{resumed}, in {time.monotonic() - started:.1f} s.")
+    if tally.failures:
+        note(f"Error: {tally.failures:,} of {tally.rows:,} inputs failed. The first: {tally.first_failure}")
+        sys.exit(EXIT_FAILURE)
