@@ -35,7 +35,11 @@ _OTHER_MODELS = (
 _OTHER_FILES = (
     _Kind(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", "an image", "Name the model first, then its inputs"),
     _Kind(rb"%PDF-", "a PDF document", _EXPECTED),
-    _Kind(rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", "a 7z, RAR or Zstandard archive", "Unpack it first"),
+    _Kind(
+        rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY",
+        "a 7z, RAR, Zstandard, xz or bzip2 archive",
+        "Unpack it first",
+    ),
     _Kind(rb"\x00{64}", "a file that starts with zeros, as an unfinished download does", "Get a fresh copy"),
 )
 _OTHER_LAYOUTS = {

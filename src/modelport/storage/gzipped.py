@@ -8,6 +8,10 @@ import zlib
 
 from modelport.errors import FormatError
 from modelport.limits import MIB, Limits
+from modelport.storage.spool import Spool, write
+
+GZIP_HEADER_BYTES = 4096
+"""Room for a gzip header with a file name, and for the code tables that come before the first byte."""
 
 
 def is_gzipped(head: bytes | memoryview) -> bool:
@@ -16,15 +20,14 @@ def is_gzipped(head: bytes | memoryview) -> bool:
 
 def gunzip(data: bytes | memoryview, what: str, limits: Limits, limit: str = "archive_bytes") -> memoryview:
     """The read-only contents of `data`, refused as soon as they pass the limit named `limit`."""
-    contents = bytearray()
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream, Spool() as contents:
             while chunk := stream.read(MIB):
-                contents += chunk
-                limits.enforce(limit, len(contents), f"{what} is gzipped, and its bytes unzipped so far")
+                write(contents, chunk)
+                limits.enforce(limit, contents.tell(), f"the unzipped size of {what}, so far")
+            return contents.view()
     except (OSError, EOFError, zlib.error) as error:
         raise FormatError(f"{what} is gzipped, but damaged or cut short ({error}). Get a fresh copy.") from None
-    return memoryview(contents).toreadonly()
 
 
 def gunzip_head(start: bytes | memoryview, length: int) -> bytes:

@@ -56,7 +56,7 @@ def _tfjs(source: Source, names: set[str]) -> set[str]:
 def _shards(document: Any) -> list[str] | None:
     """The files that a model.json or a bare manifest names, or None if `document` is neither."""
     try:
-        groups = document["weightsManifest"] if isinstance(document, dict) else document or None
+        groups: Any = document["weightsManifest"] if isinstance(document, dict) else document or None
         return [posixpath.normpath(path) for group in groups for path in group["paths"]]
     except (KeyError, TypeError):
         return [] if isinstance(document, dict) and "modelTopology" in document else None

@@ -4,20 +4,34 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from modelport.errors import InputError, listing
 from modelport.limits import Limits
+from modelport.storage.addresses import Address
 from modelport.storage.local import FolderStore, MemoryStore
+from modelport.storage.names import is_http, is_url
+from modelport.storage.progress import Progress
 from modelport.storage.source import Source
+from modelport.storage.store import Span, Store
+from modelport.storage.transport import AbsentError, Budget, Transport
+
+if TYPE_CHECKING:
+    from modelport.storage.http import Session
 
 IN_MEMORY = "<bytes>"
 """The name of the one file of a model that was given as bytes or as parsed JSON."""
 
 _BYTES = (bytes, bytearray, memoryview)
+_FILE_SUFFIXES = (".json", ".pb", ".pbtxt", ".bin", ".index", ".zip", ".tar", ".gz", ".tgz")
+_INTO_ARCHIVE = re.compile(
+    r"(?P<archive>(\w+://[^/]+/|(?!\w+://))[^?]*?\.(zip|tar|tar\.gz|tgz))/(?P<path>[^?]+)(?P<query>\?.*)?"
+)
 
 
 def open_source(
@@ -30,23 +44,118 @@ def open_source(
     limits: Limits | None = None,
 ) -> Source:
     """Resolve a path, URL, archive, bytes or parsed JSON. Whether it is a model is for the readers to say."""
-    limits = limits or Limits()
-    opened = _open(_serialized(source) if isinstance(source, Mapping | list) else source, limits)
-    if weights is None:
-        return opened
-    return replace(opened, weights=_shards(weights, limits) if isinstance(weights, Mapping) else _open(weights, limits))
+    if fetch is not None and not callable(fetch):
+        raise InputError(f"fetch= must be a function from a URL to bytes, not {type(fetch).__name__}")
+    if headers is not None and not isinstance(headers, Mapping):
+        raise InputError(f"headers= must be a mapping of names to values, not {type(headers).__name__}")
+    opener = _Opener(limits or Limits(), headers or {}, fetch, Progress(progress))
+    opened = opener.open(_serialized(source) if isinstance(source, Mapping | list) else source)
+    if isinstance(weights, Mapping):
+        return replace(opened, weights=_shards(weights, opened.limits))
+    if weights is not None:
+        return replace(opened, weights=opener.open(weights))
+    if fetch and isinstance(opened.store, MemoryStore):
+        return replace(opened, weights=opener.remote(Address(""), None))
+    return opened
 
 
-def _open(source: Any, limits: Limits) -> Source:
-    if isinstance(source, _BYTES):
-        advice = "the model was given in memory, so say where its other files are with weights="
-        return Source(MemoryStore({IN_MEMORY: memoryview(bytes(source))}, when_missing=advice), IN_MEMORY, limits)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"expected a path, a URL, bytes or parsed JSON, but got {type(source).__name__}")
-    path = Path(os.path.expanduser(source))
-    if os.path.isdir(path):
-        return Source(FolderStore(path), None, limits)
-    return Source(FolderStore(path.parent, path.name), path.name, limits)
+class _Opener:
+    """What a model and its `weights=` share: connections, the download limit and the progress."""
+
+    def __init__(
+        self, limits: Limits, headers: Mapping[str, str], fetch: Callable[[str], bytes] | None, progress: Progress
+    ) -> None:
+        self._limits, self._headers, self._fetch, self._progress = limits, headers, fetch, progress
+        self._budget = Budget(limits)
+        self._session: Session | None = None
+
+    def open(self, source: Any) -> Source:
+        if isinstance(source, _BYTES):
+            advice = "the model was given in memory, so say where its other files are with weights="
+            store = MemoryStore({IN_MEMORY: memoryview(bytes(source))}, when_missing=advice)
+            return self._unpacked(self._source(store, IN_MEMORY))
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(f"expected a path, a URL, bytes or parsed JSON, but got {type(source).__name__}")
+        location = os.fsdecode(source)
+        if not location or "\0" in location:
+            raise InputError(f"expected a path or a URL, but got {location!r}")
+        if location.lstrip().startswith(("{", "[")) and '"' in location:
+            raise InputError("expected a path or a URL, but got JSON text: parse it, or encode it to bytes")
+        if location.startswith("file://") and not self._fetch:
+            from urllib.request import url2pathname
+
+            return self._local(Path(url2pathname(location.removeprefix("file://").removeprefix("localhost"))))
+        if self._fetch or is_url(location):
+            return self._located(location)
+        return self._local(Path(os.path.expanduser(location)))
+
+    def remote(self, address: Address, name: str | None) -> Source:
+        from modelport.storage.remote import RemoteStore
+
+        return self._source(RemoteStore(self._transport(address), self._budget, self._progress), name)
+
+    def _source(self, store: Store, name: str | None) -> Source:
+        return Source(store, name, self._limits, progress=self._progress)
+
+    def _local(self, path: Path) -> Source:
+        if os.path.isdir(path):
+            return self._source(FolderStore(path), None)
+        file = next((part for part in (path, *path.parents) if os.path.isfile(part)), path)
+        named = self._source(FolderStore(file.parent, file.name), file.name)
+        if os.path.isfile(file) and _is_archive(named.head(file.name)):
+            return self._unpacked(named, "/".join(path.parts[len(file.parts) :]))
+        return named if file == path else self._source(FolderStore(path.parent, path.name), path.name)
+
+    def _located(self, location: str) -> Source:
+        if into := _INTO_ARCHIVE.fullmatch(location):
+            outer = self.remote(*Address.split(into["archive"] + (into["query"] or "")))
+            if _is_there(outer) and (inner := self._unpacked(outer, unquote(into["path"]))) is not outer:
+                return inner
+        address, name = Address.split(location)
+        named = self.remote(address, name or None)
+        if not name or _is_there(named):
+            return self._unpacked(named)
+        # No such file: either a mistake that a reader will report, a checkpoint's prefix, or a folder.
+        if name.lower().endswith(_FILE_SUFFIXES) or named.store.exists(f"{name}.index"):
+            return named
+        return self.remote(address.folder(name), None)
+
+    def _unpacked(self, source: Source, path: str = "") -> Source:
+        """The place `path` in the archive that `source` names, or `source` itself if it names none."""
+        if source.name is None or not _is_archive(source.head(source.name)):
+            return source
+        from modelport.storage.archives import open_archive
+
+        store, name = source.store, source.name
+        store.prefetch([Span(name)])
+        return self._source(*open_archive(store.read(name), store.describe(name), self._limits).locate(path))
+
+    def _transport(self, address: Address) -> Transport:
+        from modelport.storage.delegated import FsspecTransport, FunctionTransport
+
+        if self._fetch:
+            return FunctionTransport(address, self._fetch)
+        if not is_http(address.prefix):
+            return FsspecTransport(address)
+        from modelport.storage.http import HttpTransport, Session
+
+        # The first URL that is opened, the model's own if it has one, is the only origin that gets the headers.
+        self._session = self._session or Session(address.prefix, self._headers)
+        return HttpTransport(address, self._session)
+
+
+def _is_there(source: Source) -> bool:
+    """Whether the named remote file exists. Its first bytes are needed next, so asking for them saves a request."""
+    assert source.name is not None
+    try:
+        source.head(source.name)
+    except AbsentError:
+        return False
+    return True
+
+
+def _is_archive(head: bytes) -> bool:
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06")) or head[257:263] in (b"ustar\0", b"ustar ")
 
 
 def _serialized(parsed: Any) -> bytes:

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from modelport.limits import Limits
-from modelport.storage.gzipped import gunzip, gunzip_head, is_gzipped
+from modelport.storage.gzipped import GZIP_HEADER_BYTES, gunzip, gunzip_head, is_gzipped
 from modelport.storage.jsontext import decode_text, parse_json
+from modelport.storage.progress import Progress
 from modelport.storage.store import Store
-
-_GZIP_HEADER_BYTES = 4096
-"""Room for a gzip header with a file name, and for the code tables that come before the first byte."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +21,14 @@ class Source:
     limits: Limits
     weights: Source | None = None
     """Where `weights=` says that the weight files are: a folder, or one file."""
+    progress: Progress = field(default_factory=Progress)
     _parsed: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def head(self, name: str, length: int = 512) -> bytes:
         """The file's first bytes, unzipped if it is gzipped: enough to recognise it by."""
         start = self.store.read(name, 0, max(length, 3))
         if is_gzipped(start):
-            return gunzip_head(self.store.read(name, 0, 2 * length + _GZIP_HEADER_BYTES), length)
+            return gunzip_head(self.store.read(name, 0, 2 * length + GZIP_HEADER_BYTES), length)
         return bytes(start[:length])
 
     def contents(self, name: str, limit: str) -> memoryview:

@@ -1,0 +1,34 @@
+"""Bytes that arrive in pieces and may be too many for memory."""
+
+from __future__ import annotations
+
+import tempfile
+from typing import IO
+
+from modelport.errors import ModelportError
+from modelport.limits import MIB
+from modelport.storage.mapping import map_file
+
+_MOST_IN_MEMORY = 16 * MIB
+
+
+class Spool(tempfile.SpooledTemporaryFile[bytes]):
+    """A scratch file that stays in memory while it is small."""
+
+    def __init__(self) -> None:
+        super().__init__(_MOST_IN_MEMORY)
+
+    def view(self) -> memoryview:
+        """All that was written, read-only. It stays valid after the spool is closed."""
+        size = self.tell()
+        self.seek(0)
+        return map_file(self.fileno(), size) if size > _MOST_IN_MEMORY else memoryview(self.read())
+
+
+def write(file: IO[bytes], chunk: bytes | memoryview) -> None:
+    """Write to a scratch file. A full disk must not be mistaken for a fault in what is being read."""
+    try:
+        file.write(chunk)
+        file.flush()
+    except OSError as error:
+        raise ModelportError(f"a scratch file could not be written: {error.strerror}. Make room on the disk.") from None

@@ -1,0 +1,110 @@
+"""What a way of fetching files must do, and the record of one transfer."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import IO, NamedTuple
+
+from modelport.errors import FetchError
+from modelport.limits import Limits
+from modelport.storage.spool import write
+
+
+class AbsentError(FetchError):
+    """The other side answered, but not with the file. Asking again would not help."""
+
+
+class Stamp(NamedTuple):
+    """What is known of a file without fetching it."""
+
+    size: int | None = None
+    version: str | None = None
+
+
+class Budget:
+    """Counts all that is downloaded for one model."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._spent = 0
+        self._lock = threading.Lock()
+
+    def foresee(self, amount: int, place: str) -> None:
+        self.limits.enforce("download_bytes", self._spent + amount, f"the bytes downloaded, with {place}")
+
+    def spend(self, amount: int, place: str) -> None:
+        with self._lock:
+            self.foresee(amount, place)
+            self._spent += amount
+
+
+@dataclass(kw_only=True)
+class Transfer:
+    """Bytes `start` to `stop` of a file on their way into `out`, which may hold the first of them already."""
+
+    place: str
+    out: IO[bytes]
+    budget: Budget
+    start: int = 0
+    stop: int | None = None
+    size: int | None = None
+    """Of the whole file, once known."""
+    limit: str = "download_bytes"
+    """The limit on this one file."""
+    advance: Callable[[float], None] | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def position(self) -> int:
+        return self.start + self.out.tell()
+
+    @property
+    def end(self) -> int | None:
+        return min((bound for bound in (self.stop, self.size) if bound is not None), default=None)
+
+    def expect(self, size: int | None) -> None:
+        """Note the file's size, and refuse now what would be refused later."""
+        self.size = size
+        if self.end is not None:
+            self.budget.limits.enforce(self.limit, self.end - self.start, f"the size of {self.place}")
+            self.budget.foresee(self.end - self.position, self.place)
+
+    def restart_whole(self, size: int | None) -> None:
+        """The whole file is coming, whatever was asked for."""
+        self.out.seek(0)
+        self.out.truncate()
+        self.start, self.stop = 0, None
+        self.expect(size)
+
+    def add(self, chunk: bytes) -> None:
+        self.pause(0)
+        self.budget.spend(len(chunk), self.place)
+        self.budget.limits.enforce(self.limit, self.out.tell() + len(chunk), f"the size of {self.place}, so far")
+        write(self.out, chunk)
+        if self.advance and self.end and self.end > self.start:
+            self.advance(self.out.tell() / (self.end - self.start))
+
+    def pause(self, seconds: float) -> None:
+        if self.cancelled.wait(seconds):
+            raise FetchError(f"the download of {self.place} was cancelled")
+
+
+class Transport(ABC):
+    """Reaches the files under one remote folder. Both `stamp` and `fill` raise AbsentError for a missing one."""
+
+    @abstractmethod
+    def describe(self, name: str) -> str: ...
+
+    @abstractmethod
+    def stamp(self, name: str) -> Stamp: ...
+
+    @abstractmethod
+    def fill(self, name: str, transfer: Transfer) -> None:
+        """Complete `transfer`, or turn it into one of the whole file and complete that."""
+
+    def entries(self, folder: str) -> tuple[Sequence[str], Sequence[str]] | None:
+        """The files and the folders in `folder`, or None where there is no listing."""
+        return None
