@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from modelport.errors import InputError
 from modelport.graph.ir import Ref
@@ -12,8 +12,7 @@ from modelport.limits import Limits
 from modelport.ops.custom import CustomOp, as_custom_op, registered_ops
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
+class Request(NamedTuple):
     """Which tensors go in and come out."""
 
     feeds: tuple[Ref, ...]

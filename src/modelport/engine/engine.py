@@ -1,0 +1,142 @@
+"""Runs requests on one graph: compiles on first use, and keeps what lasts between runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from modelport.engine.options import EngineOptions, Request
+from modelport.engine.program import Program
+from modelport.engine.variants import MOST_EXACT, Feed, Variants, key_of
+from modelport.errors import InputError
+from modelport.graph.dtypes import Array
+from modelport.graph.ir import Graph
+from modelport.graph.traversal import all_nodes
+from modelport.graph.weights import Weight
+
+if TYPE_CHECKING:
+    from modelport.engine.tracing import Trace
+
+_LARGE_MODEL_BYTES = 1 << 27
+"""Every program holds its own rearranged copy of the weights, so a model past this size gets few."""
+
+
+class Engine:
+    def __init__(self, graph: Graph, options: EngineOptions) -> None:
+        self._source = graph
+        self._graph = graph
+        """With the variables that the initializers set."""
+        self._options = options
+        self._tables: dict[str, Any] = {}
+        self._initialized = not graph.initializers
+        self._mutable: dict[str, None] = {}
+        """The variables that some request assigns. To programs, all others are constants."""
+        self._assigned: dict[str, Array] = {}
+        self._stateful = False
+        self._variants: dict[tuple[Request, tuple[str, ...]], Variants] = {}
+        self._compiling = threading.RLock()
+        self._state_lock = threading.RLock()
+
+    def run(self, request: Request, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:
+        if timeout is not None and not timeout > 0:
+            raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        if not self._initialized:
+            self.initialize(timeout)
+        if not self._stateful:
+            program = self._program(request, (), arrays)
+            if not self._stateful:  # Compiling may have shown otherwise.
+                return program.run(arrays, timeout)
+        with self._state_lock:
+            self.initialize(timeout)
+            return self._run_with_state(request, arrays, timeout)
+
+    def reset(self) -> None:
+        with self._state_lock:
+            self._assigned = {}
+            changing = [table for table in self._tables.values() if table.mutable]
+            for table in changing:
+                table.clear()
+            self._initialized = self._initialized and not changing
+
+    def assigned_variables(self) -> dict[str, Array]:
+        with self._state_lock:
+            return dict(self._assigned)
+
+    def initialize(self, timeout: float | None = None) -> None:
+        """Run the graph's initializers, unless that has been done."""
+        with self._state_lock:
+            if self._initialized:
+                return
+            graph = self._source
+            for name in graph.initializers:
+                program = self.compile(Request((), (), (name,)), [], graph=graph)
+                values = zip(program.assigns, program.run([], timeout), strict=True)
+                graph = replace(graph, variables={**graph.variables, **{n: Weight.of(n, a) for n, a in values}})
+            self._graph = graph
+            self._stateful |= any(table.mutable for table in self._tables.values())
+            self._initialized = True
+
+    def trace(
+        self, request: Request, feeds: Sequence[Feed], variables: Sequence[str] = (), graph: Graph | None = None
+    ) -> Trace:
+        """Lower a request. `feeds` describes its inputs, and then the variables that are not to be constants."""
+        from modelport.engine.tracing import trace
+        from modelport.ops.values import Fact
+
+        known: list[Any] = [feed if isinstance(feed, np.ndarray) else Fact(*feed) for feed in feeds]
+        inputs, rest = known[: len(request.feeds)], known[len(request.feeds) :]
+        state = {name: Fact(fact.dtype, fact.shape) for name, fact in zip(variables, rest, strict=True)}
+        return trace(graph or self._graph, request, inputs, state, self._options, self._tables)
+
+    def compile(
+        self, request: Request, feeds: Sequence[Feed], variables: Sequence[str] = (), graph: Graph | None = None
+    ) -> Program:
+        from modelport.engine.compiler import compile_trace
+
+        complex_inputs = any(isinstance(feed, tuple) and feed[0].kind == "c" for feed in feeds)
+        program = compile_trace(self.trace(request, feeds, variables, graph), complex_inputs, self._options)
+        passed = [i for i, feed in enumerate(feeds) if isinstance(feed, tuple) or i >= len(request.feeds)]
+        if len(passed) == len(feeds):
+            return program
+        return replace(program, compute=lambda arrays, control: program.compute([arrays[i] for i in passed], control))
+
+    def _program(self, request: Request, variables: tuple[str, ...], arrays: Sequence[Array]) -> Program:
+        variants = self._variants.get((request, variables))
+        if variants is not None and (program := variants.exact.get(key_of(arrays))):
+            return program
+        with self._compiling:
+            if (request, variables) not in self._variants:
+                build = partial(self._build, request, variables)
+                self._variants[request, variables] = Variants(build, 1 if self._is_large() else MOST_EXACT)
+            return self._variants[request, variables].program(arrays)
+
+    def _build(self, request: Request, variables: tuple[str, ...], feeds: Sequence[Feed]) -> Program:
+        program = self.compile(request, feeds, variables)
+        self._stateful |= bool(program.assigns) or any(table.mutable for table in self._tables.values())
+        return program
+
+    def _is_large(self) -> bool:
+        values = [*(node.attrs.get("value") for node in all_nodes(self._graph)), *self._graph.variables.values()]
+        return sum(value.nbytes for value in values if isinstance(value, Weight)) > _LARGE_MODEL_BYTES
+
+    def _run_with_state(self, request: Request, arrays: Sequence[Array], timeout: float | None) -> list[Array]:
+        while True:
+            saved = self._graph.variables
+            names = tuple(name for name in self._mutable if name in self._assigned or name in saved)
+            feeds = [*arrays, *(self._assigned[n] if n in self._assigned else saved[n].read() for n in names)]
+            program = self._program(request, names, feeds)
+            if self._mutable.keys() >= set(program.assigns):
+                break
+            with self._compiling:  # Programs so far took these variables for constants.
+                self._mutable.update(dict.fromkeys(program.assigns))
+                self._variants.clear()
+        results = program.run(feeds, timeout)
+        count = len(request.fetches)
+        # Copies, because the caller may get the same array as a result and change it.
+        self._assigned.update((name, a.copy()) for name, a in zip(program.assigns, results[count:], strict=True))
+        return results[:count]

@@ -1,0 +1,56 @@
+"""A compiled request: arrays in, arrays out, stoppable."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnxruntime
+
+from modelport.engine.session import Session
+from modelport.errors import LimitError
+from modelport.graph.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Program:
+    compute: Callable[[Sequence[Array], onnxruntime.RunOptions | None], list[Array]]
+    """From the feeds and then the variables' values, to the fetches and then the values of `assigns`."""
+    sessions: Sequence[Session]
+    assigns: tuple[str, ...] = ()
+    loops: bool = False
+
+    def run(self, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:
+        if timeout is None and not (self.loops and threading.current_thread() is threading.main_thread()):
+            return self.compute(arrays, None)
+        return self._run_aside(arrays, timeout)
+
+    def _run_aside(self, arrays: Sequence[Array], timeout: float | None) -> list[Array]:
+        """Python sees neither Ctrl-C nor a clock while ONNX Runtime has the thread, so another one does the work."""
+        control = onnxruntime.RunOptions()
+        control.log_severity_level = 4
+        outcome: list[Any] = []
+        finished = threading.Event()
+
+        def work() -> None:
+            try:
+                outcome.append(self.compute(arrays, control))
+            except BaseException as error:
+                outcome.append(error)
+            finished.set()
+
+        threading.Thread(target=work, name="modelport-run", daemon=True).start()
+        try:
+            if not finished.wait(timeout):
+                raise LimitError(f"the run passed its time limit of {timeout:g} seconds")
+        except BaseException:
+            # It stops after the current op. Waiting for that keeps a later run from overlapping with it.
+            control.terminate = True
+            finished.wait()
+            raise
+        if isinstance(outcome[0], BaseException):
+            raise outcome[0]
+        results: list[Array] = outcome[0]
+        return results

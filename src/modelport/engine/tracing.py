@@ -1,0 +1,70 @@
+"""Lowers what a request needs into one block. The engine runs that block, and the ONNX writer writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from modelport.engine.options import EngineOptions, Request
+from modelport.errors import UnsupportedError
+from modelport.graph.dtypes import Array
+from modelport.graph.frames import make_functional
+from modelport.graph.ir import Graph
+from modelport.graph.traversal import reachable
+from modelport.graph.weights import Weight, prefetch
+from modelport.ops import registry
+from modelport.ops.lowering import Lowering, MissingOpError
+from modelport.ops.values import Block, Complex, Fact, Value
+
+
+@dataclass(frozen=True)
+class Trace:
+    block: Block
+    """Takes the feeds that are not constant, then the variables. Gives the fetches, then the values of `assigns`.
+
+    A complex tensor takes two places: its real and its imaginary part.
+    """
+    assigns: tuple[str, ...]
+    complex_outputs: tuple[bool, ...]
+
+
+def trace(
+    graph: Graph,
+    request: Request,
+    feeds: Sequence[Fact | Array],
+    variables: Mapping[str, Fact],
+    options: EngineOptions,
+    tables: dict[str, Any],
+) -> Trace:
+    """A feed given as an array is taken as a constant, and so is every variable that `variables` leaves out."""
+    fed = set(request.feeds)
+    targets = [*(ref.node for ref in request.fetches if ref not in fed), *request.targets]
+    needed = reachable(graph, targets, fed)
+    constants = (node.attrs.get("value") for node in needed)
+    prefetch([*(value for value in constants if isinstance(value, Weight)), *graph.variables.values()])
+    graph = make_functional(graph, request.fetches, request.targets, fed)
+
+    lowering = Lowering(graph, options.limits, options.ops, tables)
+    values = [lowering.argument(*feed) if isinstance(feed, Fact) else lowering.constant(feed) for feed in feeds]
+    before = {name: lowering.argument(*fact) for name, fact in variables.items()}
+    lowering.variables.update(before)
+    try:
+        fetched = lowering.run(
+            graph.nodes, dict(zip(request.feeds, values, strict=True)), request.fetches, request.targets
+        )
+    except MissingOpError:
+        raise registry.unsupported_error(registry.unsupported_among(needed, options.ops)) from None
+
+    results = [lowering.contents(value) for value in fetched]
+    for ref, value in zip(request.fetches, results, strict=True):
+        if not isinstance(value, Value | Complex):
+            raise UnsupportedError(
+                f"{str(ref)!r} is a list, variable or table, not a tensor, so it cannot be an output"
+            )
+    assigned = {name: value for name, value in lowering.variables.items() if value is not before.get(name)}
+    results += assigned.values()
+    block = lowering.builder.block
+    block.outputs = [part for v in results for part in ((v.real, v.imag) if isinstance(v, Complex) else (v,))]
+    block.drop_unused_steps()
+    return Trace(block, tuple(assigned), tuple(isinstance(value, Complex) for value in results))

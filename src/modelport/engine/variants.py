@@ -1,0 +1,106 @@
+"""Decides which input shapes get a program of their own.
+
+Knowing every dimension lets shape arithmetic fold away and ONNX Runtime pick its fastest layouts. So the first few
+shapes get their own program, and later ones share one in which the dimensions that have varied are left open.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from modelport.engine.program import Program
+from modelport.errors import ModelportError, UnsupportedError
+from modelport.graph.dtypes import Array, DType
+from modelport.graph.ir import Shape
+
+MOST_EXACT = 4
+MOST_KEPT = 16
+_MOST_CONSTANT_ELEMENTS = 64
+
+Feed = tuple[DType, Shape] | Array
+"""What a program may take for granted of an input: its dtype and shape, or its contents."""
+
+
+def key_of(arrays: Sequence[Array]) -> tuple[Any, ...]:
+    return tuple([(array.dtype, array.shape) for array in arrays])
+
+
+class Variants:
+    """The programs of one request. The caller holds a lock, except to look into `exact`."""
+
+    def __init__(self, build: Callable[[Sequence[Feed]], Program], most_exact: int) -> None:
+        self.exact: dict[tuple[Any, ...], Program] = {}
+        self._build = build
+        self._most_exact = most_exact
+        self._open: dict[tuple[Any, ...], tuple[list[tuple[DType, Shape]], Program]] = {}
+        self._by_contents: dict[tuple[Any, ...], Program] = {}
+        self._needs_shapes = False
+        self._needs_contents = False
+
+    def program(self, arrays: Sequence[Array]) -> Program:
+        key = key_of(arrays)
+        if key in self.exact:
+            return self.exact[key]
+        if len(self.exact) >= self._most_exact and not self._needs_shapes and (shared := self._shared(key)):
+            return shared
+        from modelport.ops.values import NotKnownError
+
+        if not self._needs_contents:
+            try:
+                return _keep(self.exact, key, self._build(key))
+            except NotKnownError:
+                if not any(map(_may_be_constant, arrays)):
+                    raise
+                self._needs_contents = True
+        # An axis, a permutation or the like is an input.
+        contents = (key, *(array.tobytes() for array in arrays if _may_be_constant(array)))
+        if contents not in self._by_contents:
+            feeds = [array.copy() if _may_be_constant(array) else fact for array, fact in zip(arrays, key, strict=True)]
+            _keep(self._by_contents, contents, self._build(feeds))
+        return self._by_contents[contents]
+
+    def _shared(self, key: tuple[Any, ...]) -> Program | None:
+        from modelport.ops.values import common_shape
+
+        def widened(facts: Sequence[Any], others: Sequence[Any]) -> list[tuple[DType, Shape]]:
+            return [
+                (dtype, common_shape(shape, other)) for (dtype, shape), (_, other) in zip(facts, others, strict=True)
+            ]
+
+        kind = _ranks(key)
+        if any(0 in shape for _, shape in key):  # Empty tensors take special paths that lowering chooses by shape.
+            return None
+        if kind in self._open:
+            covered, program = self._open[kind]
+            facts = widened(covered, key)
+            if facts == covered:
+                return program
+        else:
+            facts = list(key)
+            for seen in self.exact:
+                facts = widened(facts, seen) if _ranks(seen) == kind else facts
+        try:
+            program = self._build(facts)
+        except ModelportError as error:
+            self._needs_shapes = isinstance(error, UnsupportedError)
+            return None
+        self._open[kind] = facts, program
+        return program
+
+
+def _ranks(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple((dtype, len(shape)) for dtype, shape in key)
+
+
+def _may_be_constant(array: Array) -> bool:
+    return array.size <= _MOST_CONSTANT_ELEMENTS and (
+        array.dtype.kind in "biu" or (array.dtype.kind == "f" and not array.ndim)
+    )
+
+
+def _keep(programs: dict[tuple[Any, ...], Program], key: tuple[Any, ...], program: Program) -> Program:
+    if len(programs) >= MOST_KEPT:
+        del programs[next(iter(programs))]
+    programs[key] = program
+    return program

@@ -1,0 +1,158 @@
+"""Walks a graph and calls each node's op function. Calls are expanded on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelport.errors import FormatError, InputError, ModelportError
+from modelport.graph.dtypes import Array, DType
+from modelport.graph.ir import EQUIVALENT_ATTR, FunctionRef, Graph, Node, Ref, Shape
+from modelport.graph.schemas import find_schema
+from modelport.graph.traversal import ordered
+from modelport.graph.weights import Weight
+from modelport.limits import Limits
+from modelport.ops import registry
+from modelport.ops.builder import Builder
+from modelport.ops.custom import CustomOp
+from modelport.ops.custom_lowering import lower_custom
+from modelport.ops.values import Complex, Resource, Value
+
+
+class MissingOpError(Exception):
+    """A node's op is not defined. Whoever started the lowering lists all such ops at once."""
+
+
+class Lowering:
+    """One pass over a graph that has no Switch or Merge left. Its `builder.block` collects the steps."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        limits: Limits,
+        custom_ops: Mapping[str, CustomOp] | None = None,
+        tables: dict[str, Any] | None = None,
+    ) -> None:
+        self.graph = graph
+        self.builder = Builder(limits, self)
+        self.tables = {} if tables is None else tables
+        """Objects that outlive a run, by resource name. Each has `mutable`; `model.reset()` calls `clear()` on those
+        that are, and then runs the initializers again."""
+        self.variables: dict[str, Any] = {}
+        """What each variable holds at this point of the run; one that is absent still has its first value."""
+        self._first_values: dict[str, Any] = {}
+        self._custom_ops = custom_ops or {}
+        self._depth = 0
+        self._lowered = 0
+
+    def argument(self, dtype: DType, shape: Shape) -> Value | Complex:
+        """A new input of the outermost block; a complex one takes two."""
+        b = self.builder
+        parts = [b.value(np.finfo(dtype).dtype, shape) for _ in "ri"] if dtype.kind == "c" else [b.value(dtype, shape)]
+        b.block.inputs += parts
+        return Complex(*parts) if dtype.kind == "c" else parts[0]
+
+    def constant(self, contents: Array | Weight, dtype: DType | None = None) -> Value | Complex:
+        array = contents.read() if isinstance(contents, Weight) else np.asarray(contents)
+        return self.builder.tensor(array if dtype is None else array.astype(dtype, copy=False))
+
+    def read_variable(self, handle: Resource) -> Any:
+        if handle.name in self.variables:
+            return self.variables[handle.name]
+        if handle.name not in self._first_values:
+            if handle.name not in self.graph.variables:
+                raise FormatError(f"the variable {handle.name!r} is read, but has no saved value and is never set")
+            self._first_values[handle.name] = self.constant(self.graph.variables[handle.name])
+        return self._first_values[handle.name]
+
+    def has_value(self, name: str) -> bool:
+        return name in self.variables or name in self.graph.variables
+
+    def run(
+        self, nodes: Mapping[str, Node], feeds: Mapping[Ref, Any], fetches: Sequence[Ref], targets: Iterable[str] = ()
+    ) -> list[Any]:
+        values = dict(feeds)
+        for node in ordered(nodes, [*(ref.node for ref in fetches if ref not in feeds), *targets], feeds):
+            inputs = [self._output(values, ref, nodes) for ref in node.inputs]
+            for index, output in enumerate(self.lower(node, inputs)):
+                values.setdefault(Ref(node.name, index), output)
+        return [self._output(values, ref, nodes) for ref in fetches]
+
+    @staticmethod
+    def _output(values: Mapping[Ref, Any], ref: Ref, nodes: Mapping[str, Node]) -> Any:
+        if ref not in values:
+            raise FormatError(f"node {ref.node!r} ({nodes[ref.node].op}) has no output {ref.output}")
+        return values[ref]
+
+    def call(self, reference: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
+        function = self.graph.functions.get(reference.name) if isinstance(reference, FunctionRef) else None
+        if function is None:
+            raise FormatError(f"it calls the function {reference!r}, which is not in the model")
+        if len(arguments) != len(function.inputs):
+            raise FormatError(f"{function.name!r} takes {len(function.inputs)} arguments, not {len(arguments)}")
+        self.builder.limits.enforce("nesting", self._depth + 1, "the depth of calls and loops")
+        feeds = {Ref(name): argument for name, argument in zip(function.inputs, arguments, strict=True)}
+        targets = [name for name in function.control_outputs if Ref(name) not in feeds]
+        self._depth += 1
+        try:
+            return self.run(function.nodes, feeds, function.outputs, targets)
+        finally:
+            self._depth -= 1
+
+    def contents(self, value: Any) -> Any:
+        """`value`, or if it is a TF1 variable, what that holds now."""
+        return self.read_variable(value) if isinstance(value, Resource) and value.is_ref else value
+
+    def lower(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+        """The flat outputs of one node. An error gains the node's name."""
+        b = self.builder
+        self._lowered += 1
+        b.limits.enforce("expanded_nodes", self._lowered, "the nodes after expanding every call")
+        outer = b.node, b.origin
+        b.node, b.origin = node, node.name
+        try:
+            result = self._dispatch(node, inputs)
+        except ModelportError as error:
+            raise _placed(error, node, inputs) from error.__cause__
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            # Op functions trust the schema's promises, which a damaged file need not keep.
+            problem = FormatError(f"its inputs or attributes are malformed ({type(error).__name__}: {error})")
+            raise _placed(problem, node, inputs) from error
+        finally:
+            b.node, b.origin = outer
+        return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
+
+    def _dispatch(self, node: Node, inputs: Sequence[Any]) -> Any:
+        b = self.builder
+        schema = find_schema(node.op) or self.graph.schemas.get(node.op)
+        if node.op in self._custom_ops:
+            return lower_custom(b, self._custom_ops[node.op], schema, [self.contents(x) for x in inputs], node.attrs)
+        if node.op not in registry.builtin_ops():
+            raise MissingOpError(node.op)
+        if equivalent := node.attrs.get(EQUIVALENT_ATTR):
+            if isinstance(equivalent, FunctionRef) and equivalent.name in registry.builtin_ops():
+                result = registry.apply(b, equivalent.name, [self.contents(x) for x in inputs], equivalent.attrs)
+                if result is not NotImplemented:
+                    return result
+        if schema is None:
+            return registry.apply(b, node.op, [self.contents(x) for x in inputs], node.attrs)
+        grouped = [
+            group
+            if argument.is_ref
+            else [self.contents(x) for x in group]
+            if argument.is_list
+            else self.contents(group)
+            for argument, group in zip(schema.inputs, schema.group_inputs(inputs, node.attrs), strict=True)
+        ]
+        return registry.apply(b, node.op, grouped, node.attrs)
+
+
+def _placed(error: ModelportError, node: Node, inputs: Sequence[Any]) -> ModelportError:
+    if getattr(error, "node", None) is None:
+        tensors = [repr(value) for value in inputs if isinstance(value, Value)]
+        given = f" Its inputs are {', '.join(tensors[:8])}." if tensors and isinstance(error, InputError) else ""
+        error.args = (f"node {node.name!r} ({node.op}): {str(error).rstrip('.')}.{given}",)
+        error.node = node.name  # type: ignore[attr-defined]
+    return error
