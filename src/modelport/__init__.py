@@ -9,6 +9,21 @@ from modelport.errors import FetchError, FormatError, InputError, LimitError, Mo
 from modelport.limits import Limits
 
 if TYPE_CHECKING:
+    from modelport.formats.tensorflow.names import (
+        CLASSIFY_INPUTS,
+        CLASSIFY_METHOD_NAME,
+        CLASSIFY_OUTPUT_CLASSES,
+        CLASSIFY_OUTPUT_SCORES,
+        DEFAULT_SERVING_SIGNATURE_DEF_KEY,
+        PREDICT_INPUTS,
+        PREDICT_METHOD_NAME,
+        PREDICT_OUTPUTS,
+        REGRESS_INPUTS,
+        REGRESS_METHOD_NAME,
+        REGRESS_OUTPUTS,
+        SERVING,
+        TRAINING,
+    )
     from modelport.graph.ir import Signature, TensorSpec
     from modelport.images import load_image
     from modelport.model import Model, load, load_weights, save_weights
@@ -16,6 +31,19 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `import modelport` costs next to nothing.
 _HOMES = {
+    "CLASSIFY_INPUTS": "formats.tensorflow.names",
+    "CLASSIFY_METHOD_NAME": "formats.tensorflow.names",
+    "CLASSIFY_OUTPUT_CLASSES": "formats.tensorflow.names",
+    "CLASSIFY_OUTPUT_SCORES": "formats.tensorflow.names",
+    "DEFAULT_SERVING_SIGNATURE_DEF_KEY": "formats.tensorflow.names",
+    "PREDICT_INPUTS": "formats.tensorflow.names",
+    "PREDICT_METHOD_NAME": "formats.tensorflow.names",
+    "PREDICT_OUTPUTS": "formats.tensorflow.names",
+    "REGRESS_INPUTS": "formats.tensorflow.names",
+    "REGRESS_METHOD_NAME": "formats.tensorflow.names",
+    "REGRESS_OUTPUTS": "formats.tensorflow.names",
+    "SERVING": "formats.tensorflow.names",
+    "TRAINING": "formats.tensorflow.names",
     "Model": "model",
     "Signature": "graph.ir",
     "TensorSpec": "graph.ir",
@@ -27,6 +55,19 @@ _HOMES = {
 }
 
 __all__ = [
+    "CLASSIFY_INPUTS",
+    "CLASSIFY_METHOD_NAME",
+    "CLASSIFY_OUTPUT_CLASSES",
+    "CLASSIFY_OUTPUT_SCORES",
+    "DEFAULT_SERVING_SIGNATURE_DEF_KEY",
+    "PREDICT_INPUTS",
+    "PREDICT_METHOD_NAME",
+    "PREDICT_OUTPUTS",
+    "REGRESS_INPUTS",
+    "REGRESS_METHOD_NAME",
+    "REGRESS_OUTPUTS",
+    "SERVING",
+    "TRAINING",
     "FetchError",
     "FormatError",
     "InputError",

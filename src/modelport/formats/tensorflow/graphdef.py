@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from modelport.formats.tensorflow.tensors import read_attr, read_attrs, read_ten
 from modelport.graph import dtypes
 from modelport.graph.ir import UNSUPPORTED_OP, Function, FunctionRef, Graph, Node, Ref
 from modelport.graph.schemas import Argument, OpSchema, find_schema
-from modelport.graph.traversal import called_functions
+from modelport.graph.traversal import all_nodes, called_functions
 from modelport.graph.weights import Weight
 from modelport.limits import Limits
 
@@ -30,6 +30,12 @@ def parse_graph(data: bytes, limits: Limits = Limits()) -> Graph:  # noqa: B008 
     """From a binary GraphDef."""
     reader = GraphReader(messages.decode("GraphDef", data, "the graph", limits), "the graph", limits)
     return reader.graph(reader.nodes)
+
+
+def constant_weights(graph: Graph, is_weight: Callable[[Weight], bool], taken: Collection[str]) -> dict[str, Weight]:
+    """The graph's weights that are constants, by node name; inside a function, by `function/node`."""
+    values = (node.attrs.get("value") for node in all_nodes(graph) if node.op == "Const")
+    return {w.name: w for w in values if isinstance(w, Weight) and is_weight(w) and w.name not in taken}
 
 
 class GraphReader:

@@ -1,0 +1,214 @@
+"""A checkpoint (a tensor bundle) as lazy weights. Opening one reads its index and nothing else."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from modelport.errors import FormatError, UnsupportedError
+from modelport.formats.package import Finding, ReadOptions
+from modelport.formats.tensorflow import messages
+from modelport.formats.tensorflow.messages import Message
+from modelport.formats.tensorflow.table import UINT32, checksum, read_table
+from modelport.formats.tensorflow.tensors import split_strings, stored_dtype, stored_shape
+from modelport.graph.dtypes import STRING, Array, DType, name_of
+from modelport.graph.ir import shape_text
+from modelport.graph.weights import Weight
+from modelport.storage import Span, Store, diagnose
+
+INDEX_SUFFIX = ".index"
+OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+BUNDLE_VERSION = 1
+
+_SLICE_MARK = b"\0"
+_BIG_ENDIAN = 1
+_MOST_SHARDS = 100_000  # File names have five digits for them.
+_GET_IT_AGAIN = "Copy or download the checkpoint's files again, all from the same save."
+
+
+def shard_name(prefix: str, shard: int, count: int) -> str:
+    return f"{prefix}.data-{shard:05d}-of-{count:05d}"
+
+
+def length_words(strings: Array) -> Array:
+    """The strings' lengths as the checksums see them, which is not as they are stored."""
+    return np.fromiter(map(len, strings.flat), "<u4", strings.size)
+
+
+class _Piece(NamedTuple):
+    """A whole tensor, or one slice of a partitioned one."""
+
+    file: str
+    start: int
+    stop: int
+    crc: int
+    shape: tuple[int, ...]
+    region: tuple[slice, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Entry:
+    dtype: DType
+    shape: tuple[int, ...]
+    pieces: Sequence[_Piece]
+
+
+class Bundle:
+    def __init__(self, store: Store, prefix: str, options: ReadOptions) -> None:
+        self._store = store
+        self._prefix = prefix
+        self._limits = options.limits
+        index = prefix + INDEX_SUFFIX
+        self.place = store.describe(index)
+        self._table = read_table(store.read_within(index, self._limits, "protobuf_bytes"), self.place, self._limits)
+        self._header = self._read_header()
+        self._entries: dict[str, _Entry] = {}
+        self._verified: set[_Piece] = set()
+        self.warnings: list[Finding] = []
+        for key in self._table:
+            if key and not key.startswith(_SLICE_MARK):
+                self._add_entry(key, options)
+        fetch = self._fetch_together if store.remote else None
+        self.weights = {
+            name: Weight(name, e.dtype, e.shape, partial(self._load, name), _stored_bytes(e), fetch_together=fetch)
+            for name, e in self._entries.items()
+        }
+        count = self._header.num_shards
+        self.files = [index, *(shard_name(prefix, shard, count) for shard in range(count))]
+        del self._table
+
+    def _read_header(self) -> Message:
+        if b"" not in self._table:
+            raise FormatError(f"{self.place} is a table, but not a checkpoint's index: it has no header")
+        header = messages.decode("BundleHeader", self._table[b""], f"the header of {self.place}", self._limits)
+        if header.version.min_consumer > BUNDLE_VERSION:
+            raise UnsupportedError(f"{self.place} needs a reader of version {header.version.min_consumer}, not 1")
+        if not 0 <= header.num_shards < _MOST_SHARDS:
+            raise FormatError(f"{self.place} is damaged: it claims {header.num_shards:,} shards")
+        return header
+
+    def _add_entry(self, key: bytes, options: ReadOptions) -> None:
+        name = key.decode("utf-8", "surrogateescape")
+        what = f"the variable {name!r} in {self.place}"
+        try:
+            message = messages.decode("BundleEntry", self._table[key], what, self._limits)
+            dtype = stored_dtype(message.dtype, what)
+            shape = stored_shape(message.shape, dtype, what)
+            pieces = [self._slice(key, part, dtype, shape, what) for part in message.slices]
+            self._entries[name] = _Entry(dtype, shape, pieces or [self._piece(message, dtype, shape, what)])
+        except UnsupportedError as error:  # The state of a dataset's iterator, say: no reason to lose the rest.
+            self.warnings.append(Finding("warning", f"variable {name!r}", f"is left out: {error}"))
+        except FormatError as error:
+            options.damaged(error)
+
+    def _piece(self, message: Message, dtype: DType, shape: tuple[int, ...], what: str) -> _Piece:
+        count = math.prod(shape)
+        needed = count + UINT32.size if dtype == STRING else count * dtype.itemsize
+        if message.size < needed or (message.size > needed and dtype != STRING):
+            raise FormatError(
+                f"{what} is {name_of(dtype)} {shape_text(shape)}, which takes {needed:,} bytes, not {message.size:,}"
+            )
+        if not 0 <= message.shard_id < self._header.num_shards or message.offset < 0:
+            raise FormatError(
+                f"{what} is said to be at byte {message.offset:,} of shard {message.shard_id}, "
+                f"of which there are {self._header.num_shards}"
+            )
+        file = shard_name(self._prefix, message.shard_id, self._header.num_shards)
+        return _Piece(file, message.offset, message.offset + message.size, message.crc32c, shape)
+
+    def _slice(self, key: bytes, part: Message, dtype: DType, shape: tuple[int, ...], what: str) -> _Piece:
+        extents = [(extent.start, extent.length if extent.HasField("length") else -1) for extent in part.extent]
+        region = region_of(extents, shape, what)
+        stored = self._table.get(_slice_key(key, extents))
+        if stored is None:
+            raise FormatError(f"{what} lacks its slice at {[axis.start for axis in region]}. {_GET_IT_AGAIN}")
+        message = messages.decode("BundleEntry", stored, what, self._limits)
+        return self._piece(message, dtype, region_shape(region), f"a slice of {what}")._replace(region=region)
+
+    def _fetch_together(self, weights: Sequence[Weight]) -> None:
+        pieces = (piece for weight in weights for piece in self._entries[weight.name].pieces)
+        self._store.prefetch(
+            [Span(piece.file, piece.start, piece.stop) for piece in pieces if piece.start < piece.stop]
+        )
+
+    def _load(self, name: str) -> Array:
+        entry = self._entries[name]
+        size = math.prod(entry.shape)
+        self._limits.enforce("tensor_bytes", size * entry.dtype.itemsize, f"the bytes of the variable {name!r}")
+        if len(entry.pieces) == 1 and entry.pieces[0].shape == entry.shape:
+            return self._read(name, entry.dtype, entry.pieces[0])
+        held = sum(math.prod(piece.shape) for piece in entry.pieces)
+        if held != size:
+            raise FormatError(f"the slices of the variable {name!r} in {self.place} hold {held:,} of {size:,} values")
+        parts = [self._read(name, entry.dtype, piece) for piece in entry.pieces]
+        whole, covered = np.empty(entry.shape, entry.dtype), np.zeros(entry.shape, bool)
+        for piece, part in zip(entry.pieces, parts, strict=True):
+            whole[piece.region], covered[piece.region] = part, True
+        if not covered.all():
+            raise FormatError(f"the slices of the variable {name!r} in {self.place} overlap and leave a gap")
+        return whole
+
+    def _read(self, name: str, dtype: DType, piece: _Piece) -> Array:
+        if piece.start == piece.stop:
+            return np.empty(piece.shape, dtype)
+        what = f"the variable {name!r} in {self._store.describe(piece.file)}"
+        try:
+            data = self._store.read(piece.file, piece.start, piece.stop)
+        except FormatError as error:
+            raise FormatError(f"the variable {name!r} cannot be read: {error}") from None
+        if len(data) < piece.stop - piece.start:
+            size = self._store.size(piece.file)
+            raise self._damage(what, piece, f"it ends at byte {piece.stop:,}, but the file has only {size:,}")
+        if dtype == STRING:
+            values, lengths_end = split_strings(data, math.prod(piece.shape), what, gap=UINT32.size)
+            summed = [length_words(values).data, data[lengths_end:]]
+        else:
+            values, summed = np.frombuffer(data, dtype), [data]
+        if piece not in self._verified:
+            if (found := checksum(*summed)) != piece.crc:
+                raise self._damage(what, piece, f"its checksum is {found:08x}, but the index says {piece.crc:08x}")
+            self._verified.add(piece)
+        if self._header.endianness == _BIG_ENDIAN and dtype != STRING:
+            values = values.byteswap()
+        return np.require(values, requirements="A").reshape(piece.shape)
+
+    def _damage(self, what: str, piece: _Piece, symptom: str) -> FormatError:
+        if cause := diagnose(self._store.read(piece.file, 0, 1024)):
+            return FormatError(f"{what} cannot be read from that file: {cause}.")
+        return FormatError(f"{what} is damaged: {symptom}. {_GET_IT_AGAIN}")
+
+
+def _stored_bytes(entry: _Entry) -> int | None:
+    return sum(piece.stop - piece.start for piece in entry.pieces) if entry.dtype == STRING else None
+
+
+def region_of(extents: Sequence[tuple[int, int]], shape: tuple[int, ...], what: str) -> tuple[slice, ...]:
+    """From a start and a length for each axis; the length -1 takes the whole axis."""
+    region = tuple(
+        slice(start, size if length == -1 else start + length)
+        for (start, length), size in zip(extents, shape, strict=False)
+    )
+    if len(extents) != len(shape) or not all(0 <= r.start <= r.stop <= n for r, n in zip(region, shape, strict=True)):
+        raise FormatError(f"{what} has shape {shape_text(shape)}, which the slice {list(extents)} does not fit")
+    return region
+
+
+def region_shape(region: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(axis.stop - axis.start for axis in region)
+
+
+def _slice_key(name: bytes, extents: Sequence[tuple[int, int]]) -> bytes:
+    """In TensorFlow's OrderedCode: zero, the name, the rank, then each start and length."""
+    escaped = b"".join({0: b"\0\xff", 255: b"\xff\0"}.get(byte, bytes([byte])) for byte in name)
+    rank = bytes([1, len(extents)]) if extents else b"\0"
+    return _SLICE_MARK + escaped + b"\0\1" + rank + b"".join(_signed(n) for extent in extents for n in extent)
+
+
+def _signed(number: int) -> bytes:
+    width = max(number, ~number).bit_length() // 7 + 1
+    return (number % (1 << 8 * width) ^ ((1 << width) - 1) << 7 * width).to_bytes(width, "big")

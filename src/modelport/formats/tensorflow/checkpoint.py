@@ -1,0 +1,97 @@
+"""Finds a checkpoint from its prefix, its folder or any of its files."""
+
+from __future__ import annotations
+
+import re
+
+from modelport.errors import FormatError, InputError, UnsupportedError, listing
+from modelport.formats.package import Package, ReadOptions
+from modelport.formats.tensorflow import messages
+from modelport.formats.tensorflow.bundle import INDEX_SUFFIX, Bundle
+from modelport.formats.tensorflow.table import MAGIC
+from modelport.storage import Source
+
+STATE_FILE = "checkpoint"
+SAVED_MODEL_PREFIX = "variables/variables"
+
+_MEMBER = re.compile(r"(.+)\.(index|meta|data-\d{5}-of-\d{5})")
+
+
+def read_checkpoint(source: Source, options: ReadOptions) -> Package | None:
+    prefix = find_prefix(source)
+    if prefix is None:
+        return None
+    bundle = Bundle(source.store, prefix, options)
+    return Package(
+        format="checkpoint",
+        weights=bundle.weights,
+        why_not_runnable="a checkpoint holds variables but no graph. Open the SavedModel that was exported from it",
+        warnings=bundle.warnings,
+        files=bundle.files,
+    )
+
+
+def open_given_weights(source: Source, options: ReadOptions) -> Bundle:
+    """The checkpoint that `weights=` names."""
+    prefix = find_prefix(source)
+    if prefix is None:
+        raise InputError(
+            f"weights= must name a checkpoint, but there is none at {source.store.describe(source.name or '')}"
+        )
+    return Bundle(source.store, prefix, options)
+
+
+def find_prefix(source: Source) -> str | None:
+    store, name = source.store, source.name
+    if name is None:
+        return _find_in_folder(source)
+    if store.exists(name + INDEX_SUFFIX):
+        return name
+    member = _MEMBER.fullmatch(name)
+    if member and store.exists(member[1] + INDEX_SUFFIX):
+        return member[1]
+    if not store.exists(name):
+        return None
+    if name == STATE_FILE:
+        return _find_in_folder(source)
+    if member:
+        raise FormatError(
+            f"{store.describe(name)} is one file of a checkpoint, whose index {member[1] + INDEX_SUFFIX!r} is missing. "
+            "Copy or download every file of the checkpoint."
+        )
+    if not store.remote and store.read(name, max(store.size(name) - len(MAGIC), 0)) == MAGIC:
+        raise UnsupportedError(
+            f"{store.describe(name)} is a checkpoint in the one-file format of TensorFlow 0.11 and earlier, "
+            "or an index without its data files. Restore it in TensorFlow and save it again."
+        )
+    return None
+
+
+def _find_in_folder(source: Source) -> str | None:
+    store = source.store
+    latest = _latest(source) if store.exists(STATE_FILE) else None
+    if latest and store.exists(latest + INDEX_SUFFIX):
+        return latest
+    names = store.names()
+    prefixes = sorted(name.removesuffix(INDEX_SUFFIX) for name in names or () if name.endswith(INDEX_SUFFIX))
+    # macOS leaves `._NAME` beside each file in archives and on shared drives.
+    prefixes = [prefix for prefix in prefixes if not prefix.startswith("._")]
+    if len(prefixes) > 1:
+        raise InputError(
+            f"{store.describe('')} holds {len(prefixes)} checkpoints: {listing(prefixes, 50)}. Name the one to open."
+        )
+    if prefixes:
+        return prefixes[0]
+    if latest:
+        raise FormatError(f"{store.describe(STATE_FILE)} names {latest!r}, but {latest + INDEX_SUFFIX!r} is missing")
+    usual = [SAVED_MODEL_PREFIX] if names is not None else [SAVED_MODEL_PREFIX, "variables"]
+    return next((prefix for prefix in usual if store.exists(prefix + INDEX_SUFFIX)), None)
+
+
+def _latest(source: Source) -> str | None:
+    """The prefix that the folder's state file names. Its folder is that of the machine that trained the model."""
+    try:
+        state = messages.decode_text("CheckpointState", source.text(STATE_FILE), STATE_FILE)
+    except FormatError:  # The state file is only a hint, and people edit it by hand.
+        return None
+    return re.split(r"[/\\]", state.model_checkpoint_path)[-1] or None

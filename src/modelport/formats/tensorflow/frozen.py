@@ -1,0 +1,159 @@
+"""A GraphDef on its own: a frozen graph, or a TF.js model from before version 1.0."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from modelport.errors import FormatError, listing
+from modelport.formats.package import Package, ReadOptions
+from modelport.formats.tensorflow import names
+from modelport.formats.tensorflow.checkpoint import open_given_weights
+from modelport.formats.tensorflow.graphdef import GraphReader, constant_weights, is_frozen_weight
+from modelport.formats.tensorflow.messages import Message
+from modelport.formats.tensorflow.restore import restore_by_name
+from modelport.formats.tfjs.manifest import read_manifest
+from modelport.formats.tfjs.plain_ops import make_plain
+from modelport.graph import dtypes
+from modelport.graph.ir import DEFAULT_SIGNATURE, Graph, Node, Ref, Signature, TensorSpec
+from modelport.graph.signatures import infer_signature
+from modelport.graph.traversal import ordered
+from modelport.graph.weights import Weight
+from modelport.storage import Source, parse_json
+
+OLD_TFJS_FILE = "tensorflowjs_model.pb"
+OLD_TFJS_MANIFEST = "weights_manifest.json"
+
+_TABLE_FILLERS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2")
+_TABLE_INIT_NODE = "init_all_tables"
+
+
+def read_frozen(source: Source, name: str, message: Message, options: ReadOptions) -> Package:
+    place = source.store.describe(name)
+    reader = GraphReader(message, place, options.limits)
+    nodes = dict(reader.nodes)
+    metadata = nodes.pop(names.METADATA_NODE, None)
+    graph = replace(reader.graph(nodes), initializers=_initializers(nodes))
+    blank = [node.name for node in nodes.values() if _is_blank_matrix(node)]
+    if name == OLD_TFJS_FILE or (blank and not _has_contents(graph)):
+        package = _with_manifest(source, name, graph, blank, options)
+    else:
+        package = Package(format="graphdef", weights={}, graph=graph, files=[name])
+        if source.weights is not None:
+            bundle = open_given_weights(source.weights, options)
+            graph = replace(graph, variables=restore_by_name(nodes, bundle, options).variables)
+            package = replace(package, weights=bundle.weights, graph=graph, warnings=bundle.warnings)
+        constants = constant_weights(graph, is_frozen_weight, taken=package.weights)
+        package = replace(package, weights={**package.weights, **constants})
+    assert package.graph is not None
+    package = replace(package, graph=(graph := make_plain(package.graph)))
+    if metadata is not None:
+        return _with_metadata(package, metadata, place, options)
+    try:
+        return replace(package, signatures={DEFAULT_SIGNATURE: _signature(graph)})
+    except FormatError as error:
+        options.damaged(fault := FormatError(f"{place}: {error}"))
+        return replace(package, graph=None, why_not_runnable=str(fault))
+
+
+def _initializers(nodes: dict[str, Node]) -> tuple[str, ...]:
+    if _TABLE_INIT_NODE in nodes:
+        return (_TABLE_INIT_NODE,)
+    fillers = [name for name, node in nodes.items() if node.op in _TABLE_FILLERS]
+    fed = {"Placeholder", "RestoreV2"}
+    if any(node.op in fed for node in ordered(nodes, fillers)):
+        return tuple(name for name in fillers if nodes[name].op != "LookupTableImportV2")
+    return tuple(fillers)
+
+
+def _signature(graph: Graph) -> Signature:
+    signature = infer_signature(graph)
+    # Freezing leaves placeholders behind for the variables that a loop or a branch used to take.
+    inputs = {
+        key: spec for key, spec in signature.inputs.items() if spec.dtype not in (dtypes.RESOURCE, dtypes.VARIANT)
+    }
+    return replace(signature, inputs=inputs)
+
+
+def _is_blank_matrix(node: Node) -> bool:
+    value = node.attrs.get("value")
+    return isinstance(value, Weight) and value.stored_bytes == 0 and len(value.shape) > 1 and value.size > 1
+
+
+def _has_contents(graph: Graph) -> bool:
+    """A blank constant means zeros, unless all are blank: then the TF.js converter moved their contents out."""
+    return any(w.size > 1 and w.stored_bytes is None for w in constant_weights(graph, is_frozen_weight, ()).values())
+
+
+def _with_manifest(source: Source, name: str, graph: Graph, blank: list[str], options: ReadOptions) -> Package:
+    given = source.weights
+    if given is not None and (given.name or "").endswith(".json"):
+        holder, file = Source(given.store, None, given.limits), str(given.name)
+    elif given is not None and given.name is None and given.store.exists(OLD_TFJS_MANIFEST):
+        holder, file = given, OLD_TFJS_MANIFEST
+    else:
+        holder, file = source, OLD_TFJS_MANIFEST
+    if not holder.store.exists(file):
+        raise FormatError(
+            f"{source.store.describe(name)} is a TF.js graph from before version 1.0, whose weights are listed in "
+            f"{holder.store.describe(file)}, which is missing. Put it there, or name it with weights=."
+        )
+    manifest = read_manifest(holder, holder.json(file), options)
+    if missing := [node for node in blank if node not in manifest.weights]:
+        options.damaged(FormatError(f"{holder.store.describe(file)} lacks the weights {listing(missing)}"))
+    nodes = dict(graph.nodes)
+    for key, weight in manifest.weights.items():
+        if key in nodes and nodes[key].op == "Const":
+            nodes[key] = replace(nodes[key], attrs={**nodes[key].attrs, "value": weight})
+    return Package(
+        format="tfjs-graph",
+        weights=manifest.weights,
+        graph=replace(graph, nodes=nodes),
+        warnings=manifest.warnings,
+        files=[name, file, *manifest.files],
+    )
+
+
+def describe_signatures(package: Package) -> dict[str, Any]:
+    """The metadata that a written graph carries, since a GraphDef has no place for signatures or labels."""
+
+    def side(specs: Any) -> dict[str, Any]:
+        return {
+            key: [spec.name, None if spec.dtype is None else dtypes.tensorflow_name(spec.dtype), spec.shape]
+            for key, spec in specs.items()
+        }
+
+    signatures = {
+        name: {"inputs": side(s.inputs), "outputs": side(s.outputs), "method": s.method}
+        for name, s in package.signatures.items()
+    }
+    return {"signatures": signatures, "labels": None if package.labels is None else list(package.labels)}
+
+
+def _with_metadata(package: Package, node: Node, place: str, options: ReadOptions) -> Package:
+    graph = package.graph
+    assert graph is not None
+
+    def side(specs: Any) -> dict[str, TensorSpec]:
+        return {
+            key: TensorSpec(
+                str(Ref(graph.nodes[Ref.parse(name).node].name, Ref.parse(name).output)),
+                dtype and dtypes.from_tensorflow(dtype),
+                None if shape is None else tuple(None if size is None else int(size) for size in shape),
+            )
+            for key, (name, dtype, shape) in specs.items()
+        }
+
+    what = f"the node {node.name!r} of {place}"
+    try:
+        document = parse_json(memoryview(np.asarray(node.attrs["value"]).item()), what, options.limits)
+        signatures = {
+            name: Signature(side(s["inputs"]), side(s["outputs"]), str(s["method"]))
+            for name, s in document["signatures"].items()
+        }
+        labels = None if document["labels"] is None else list(map(str, document["labels"]))
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        raise FormatError(f"{what} does not describe this graph's signatures. Remove that node.") from None
+    return replace(package, signatures=signatures, labels=labels)

@@ -1,0 +1,172 @@
+"""One meta graph of a SavedModel, with its variables and assets."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+
+from modelport.errors import FormatError
+from modelport.formats.package import Finding, Package, ReadOptions
+from modelport.formats.tensorflow import metagraph, names
+from modelport.formats.tensorflow.bundle import INDEX_SUFFIX, OBJECT_GRAPH_KEY, Bundle
+from modelport.formats.tensorflow.checkpoint import SAVED_MODEL_PREFIX, open_given_weights
+from modelport.formats.tensorflow.graphdef import GraphReader, constant_weights, is_frozen_weight
+from modelport.formats.tensorflow.messages import Message
+from modelport.formats.tensorflow.restore import Restored, Restorer, restore_by_name
+from modelport.graph.dtypes import STRING, Array, as_strings
+from modelport.graph.ir import Node, Ref
+from modelport.graph.traversal import ordered, predecessors
+from modelport.graph.weights import Weight
+from modelport.storage import Source, Store, diagnose
+
+LEAST_LISTED_ELEMENTS = 1024
+"""Beside variables, only a constant this large is taken for a weight."""
+
+_BYTE = np.dtype(np.uint8)
+
+
+@dataclass(frozen=True)
+class SavedModelExtras:
+    """What a SavedModel holds beyond the IR, for writing it again."""
+
+    tags: tuple[str, ...] = (names.SERVING,)
+    collections: Mapping[str, tuple[str, ...]] | None = None
+    """Names of nodes or tensors. Without `trainable_variables`, the writer decides what can be trained."""
+    object_graph: Weight | None = None
+    """The checkpoint's description of the Python objects that it was saved from."""
+
+
+def read_saved_model(source: Source, name: str, message: Message, options: ReadOptions) -> Package:
+    place = source.store.describe(name)
+    if not message.meta_graphs:
+        raise FormatError(f"{place} holds no meta graph. Export the model again.")
+    meta_graph = metagraph.choose_meta_graph(message.meta_graphs, options.tags, place)
+    bundle = _open_variables(source, options)
+    stored = dict(bundle.weights) if isinstance(bundle, Bundle) else {}
+    object_graph = stored.pop(OBJECT_GRAPH_KEY, None)
+    is_weight = _is_large if stored else is_frozen_weight
+    info = meta_graph.meta_info_def
+    reader = GraphReader(meta_graph.graph_def, place, options.limits, info.stripped_op_list.op, is_weight)
+
+    signatures = metagraph.read_signatures(meta_graph, reader.nodes, place, options)
+    asset_nodes = metagraph.asset_files(meta_graph, place, options.limits)
+    assets, warnings = _open_assets(source.store, sorted(set(asset_nodes.values())))
+    nodes = reader.nodes | {node: _asset_path(node, file) for node, file in asset_nodes.items()}
+    initializers = [node for node in metagraph.init_nodes(meta_graph) if not _does_nothing(nodes.get(node))]
+    restored = Restored({}, {}, ())
+    if meta_graph.saver_def.restore_op_name:
+        filename = Ref.parse(meta_graph.saver_def.filename_tensor_name)
+        restore_op = Ref.parse(meta_graph.saver_def.restore_op_name).node
+        restored = Restorer(nodes, reader.function, bundle, options).run(restore_op, filename)
+        specs = [spec for s in signatures.values() for spec in (*s.inputs.values(), *s.outputs.values())]
+        nodes = _without_saver(nodes, filename.node, {*initializers, *(Ref.parse(spec.name).node for spec in specs)})
+    elif isinstance(bundle, Bundle):
+        restored = restore_by_name(nodes, bundle, options)
+    graph = replace(
+        reader.graph(nodes | restored.nodes),
+        variables=restored.variables,
+        initializers=(*restored.initializers, *initializers),
+        assets=assets,
+    )
+
+    collections = metagraph.read_collections(meta_graph, options.limits)
+    labels = collections.pop(names.LABELS_COLLECTION, None)
+    tags = metagraph.tag_set(meta_graph)
+    own_files = bundle.files if isinstance(bundle, Bundle) and source.weights is None else []
+    return Package(
+        format="savedmodel",
+        weights=stored | constant_weights(graph, is_weight, taken=stored),
+        graph=graph,
+        signatures=signatures,
+        labels=None if labels is None else list(map(str, labels)),
+        origin={"generated_by": f"TensorFlow {info.tensorflow_version}"} if info.tensorflow_version else {},
+        details={
+            "tags": tags,
+            "tag_sets": list(map(metagraph.tag_set, message.meta_graphs)),
+            "collections": collections,
+            "assets": list(assets),
+        },
+        warnings=[*warnings, *(bundle.warnings if isinstance(bundle, Bundle) else ())],
+        native=SavedModelExtras(object_graph=object_graph),
+        files=[name, *own_files, *assets],
+    )
+
+
+def _is_large(tensor: Weight) -> bool:
+    return tensor.size >= LEAST_LISTED_ELEMENTS and tensor.dtype != STRING
+
+
+def _does_nothing(node: Node | None) -> bool:
+    return node is not None and node.op == "NoOp" and not node.control
+
+
+def _open_variables(source: Source, options: ReadOptions) -> Bundle | FormatError:
+    """The checkpoint, or why there is none: a model that restores nothing does not need one."""
+    if source.weights is not None:
+        return open_given_weights(source.weights, options)
+    index = SAVED_MODEL_PREFIX + INDEX_SUFFIX
+    if not source.store.exists(index):
+        return FormatError(
+            f"{source.store.describe(index)} is missing, and the graph restores its variables from there. "
+            "Copy or download the model's whole folder, or name the checkpoint with weights=."
+        )
+    try:
+        return Bundle(source.store, SAVED_MODEL_PREFIX, options)
+    except FormatError as error:
+        if options.on_damage is None:
+            raise
+        return error
+
+
+def _asset_key(file: str) -> str:
+    return f"{names.ASSETS_FOLDER}/{file}"
+
+
+def _asset_path(node: str, file: str) -> Node:
+    return Node(node, "Const", (), {"value": as_strings(_asset_key(file)), "dtype": STRING})
+
+
+def _open_assets(store: Store, files: list[str]) -> tuple[dict[str, Weight], list[Finding]]:
+    """A missing asset is an error only when it is read, as in TensorFlow."""
+    assets, findings = {}, []
+    for key in map(_asset_key, files):
+        if store.exists(key):
+            assets[key] = Weight(key, _BYTE, (store.size(key),), partial(_read_asset, store, key))
+        else:
+            finding = Finding("error", store.describe(key), "is missing", "Copy or download the model's whole folder.")
+            assets[key] = Weight(key, _BYTE, (0,), partial(_missing_asset, finding))
+            findings.append(finding)
+    return assets, findings
+
+
+def _read_asset(store: Store, key: str) -> Array:
+    data = store.read(key)
+    # Nothing but this guards an asset: a pointer would otherwise be read as a three-word vocabulary.
+    if (cause := diagnose(data)) and " pointer" in cause:
+        raise FormatError(f"the asset {store.describe(key)} cannot be read: {cause}.")
+    return np.frombuffer(data, _BYTE)
+
+
+def _missing_asset(finding: Finding) -> NoReturn:
+    raise FormatError(f"the asset {finding.place} is missing. {finding.remedy}")
+
+
+def _without_saver(nodes: Mapping[str, Node], filename: str, wanted: set[str]) -> dict[str, Node]:
+    """Drop the save and restore ops: all that follows from the checkpoint's name, unless the model itself uses it."""
+    readers = defaultdict(list)
+    for node in nodes.values():
+        for name in predecessors(node):
+            readers[name].append(node.name)
+    saver, pending = {filename}, [filename]
+    while pending:
+        found = set(readers[pending.pop()]) - saver
+        saver |= found
+        pending += found
+    if used := wanted & saver:
+        saver -= {node.name for node in ordered(nodes, used)}
+    return {name: node for name, node in nodes.items() if name not in saver}
