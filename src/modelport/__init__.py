@@ -24,6 +24,8 @@ if TYPE_CHECKING:
         SERVING,
         TRAINING,
     )
+    from modelport.checking import Report, check
+    from modelport.formats.package import Finding
     from modelport.graph.ir import Signature, TensorSpec
     from modelport.images import load_image
     from modelport.model import Model, load, load_weights, save_weights
@@ -44,9 +46,12 @@ _HOMES = {
     "REGRESS_OUTPUTS": "formats.tensorflow.names",
     "SERVING": "formats.tensorflow.names",
     "TRAINING": "formats.tensorflow.names",
+    "Finding": "formats.package",
     "Model": "model",
+    "Report": "checking",
     "Signature": "graph.ir",
     "TensorSpec": "graph.ir",
+    "check": "checking",
     "load": "model",
     "load_image": "images",
     "load_weights": "model",
@@ -69,15 +74,18 @@ __all__ = [
     "SERVING",
     "TRAINING",
     "FetchError",
+    "Finding",
     "FormatError",
     "InputError",
     "LimitError",
     "Limits",
     "Model",
     "ModelportError",
+    "Report",
     "Signature",
     "TensorSpec",
     "UnsupportedError",
+    "check",
     "load",
     "load_image",
     "load_weights",

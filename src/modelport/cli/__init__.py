@@ -16,6 +16,8 @@ from modelport.errors import ModelportError, printable
 # The module of the same name holds a click command called `command`, and is imported only when it is used.
 COMMANDS = {
     "inspect": "Show a model's format, inputs, outputs, layers and ops.",
+    "check": "List everything that is wrong with a model's files, weights and graph.",
+    "pull": "Download a model with all its files.",
     "run": "Run a model on one input, or on a folder or table of them.",
 }
 

@@ -6,5 +6,17 @@ from modelport.storage.jsontext import decode_text, parse_json
 from modelport.storage.opening import open_source
 from modelport.storage.source import Source
 from modelport.storage.store import Span, Store
+from modelport.storage.transport import AbsentError
 
-__all__ = ["Source", "Span", "Store", "decode_text", "diagnose", "gunzip", "is_gzipped", "open_source", "parse_json"]
+__all__ = [
+    "AbsentError",
+    "Source",
+    "Span",
+    "Store",
+    "decode_text",
+    "diagnose",
+    "gunzip",
+    "is_gzipped",
+    "open_source",
+    "parse_json",
+]

@@ -166,6 +166,8 @@ class HttpTransport(Transport):
             self._version(name, response)
             whole = not (ranged and response.status_code == 206)
             if whole:
+                if response.status_code == 206 and _range(response)[:2] != (0, _range(response)[2]):
+                    raise FetchError(f"{self.describe(name)} comes only in parts, and not in those that are asked for.")
                 transfer.restart_whole(_length(response))
             else:
                 first, stop, size = _range(response)

@@ -25,10 +25,8 @@ def atomic_output(path: Path, *, is_folder: bool, overwrite: bool) -> Iterator[P
     The yielded path has the target's name and does not exist yet. Files written beside it move too.
     """
     shown = printable(str(path))
-    target = Path(os.path.realpath(os.path.expanduser(path)))
-    try:
-        _check_target(target, shown, is_folder, overwrite)
-        target.parent.mkdir(parents=True, exist_ok=True)
+    target = prepare_target(path, is_folder=is_folder, overwrite=overwrite)
+    with reporting_disk(path):
         with tempfile.TemporaryDirectory(
             prefix=".modelport-", suffix=".partial", dir=target.parent, ignore_cleanup_errors=True
         ) as scratch:
@@ -43,10 +41,24 @@ def atomic_output(path: Path, *, is_folder: bool, overwrite: bool) -> Iterator[P
                 _install_folder(new, target, old, kept)
             else:
                 _install_files(new, target, old, overwrite)
+
+
+def prepare_target(path: Path, *, is_folder: bool, overwrite: bool) -> Path:
+    """Where `path` really is, with the folders above it made. Refuses what `atomic_output` would refuse."""
+    target = Path(os.path.realpath(os.path.expanduser(path)))
+    with reporting_disk(path):
+        _check_target(target, printable(str(path)), is_folder, overwrite)
+        target.parent.mkdir(parents=True, exist_ok=True)
+    return target
+
+
+@contextmanager
+def reporting_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise ModelportError(
-            f"{shown} could not be written: {error.strerror or error}. Nothing was changed."
-        ) from error
+        cause = error.strerror or error
+        raise ModelportError(f"{printable(str(path))} could not be written: {cause}. Nothing was changed.") from error
 
 
 def _check_target(target: Path, shown: str, is_folder: bool, overwrite: bool) -> list[str]:

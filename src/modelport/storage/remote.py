@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import IO
 
@@ -24,15 +24,18 @@ _BRIDGED_GAP = 16 * 1024
 Job = Callable[[threading.Event], object]
 
 
-@dataclass
 class _File:
-    """What has arrived of one file. Both `starts` and the ends of the pieces rise."""
+    """What has arrived of one file."""
 
-    size: int | None = None
-    absent: AbsentError | None = None
-    starts: list[int] = field(default_factory=list)
-    pieces: list[memoryview] = field(default_factory=list)
-    fetching: threading.RLock = field(default_factory=threading.RLock)
+    def __init__(self) -> None:
+        self.size: int | None = None
+        self.absent: AbsentError | None = None
+        self.serves_ranges = False
+        self.fetching = threading.RLock()
+        # No piece lies within another, so their ends rise as their starts do.
+        self._starts: list[int] = []
+        self._pieces: list[memoryview] = []
+        self._lock = threading.RLock()
 
     def find(self, start: int, stop: int | None) -> memoryview | None:
         if self.size is not None:
@@ -41,17 +44,32 @@ class _File:
             return None
         if stop <= start:
             return memoryview(b"")
-        index = bisect_right(self.starts, start) - 1
-        if index < 0 or self.starts[index] + len(self.pieces[index]) < stop:
-            return None
-        return self.pieces[index][start - self.starts[index] : stop - self.starts[index]]
+        with self._lock:
+            index = bisect_right(self._starts, start) - 1
+            if index < 0 or self._end(index) < stop:
+                return None
+            return self._pieces[index][start - self._starts[index] : stop - self._starts[index]]
 
     def keep(self, start: int, piece: memoryview) -> None:
-        if self.find(start, start + len(piece)) is None:
-            first = last = bisect_right(self.starts, start - 1)
-            while last < len(self.starts) and self.starts[last] + len(self.pieces[last]) <= start + len(piece):
-                last += 1
-            self.starts[first:last], self.pieces[first:last] = [start], [piece]
+        with self._lock:
+            if self.find(start, start + len(piece)) is None:
+                first = last = bisect_left(self._starts, start)
+                while last < len(self._starts) and self._end(last) <= start + len(piece):
+                    last += 1
+                self._starts[first:last], self._pieces[first:last] = [start], [piece]
+
+    def _end(self, index: int) -> int:
+        return self._starts[index] + len(self._pieces[index])
+
+    @contextmanager
+    def remembering_absence(self) -> Iterator[None]:
+        if self.absent:
+            raise self.absent
+        try:
+            yield
+        except AbsentError as error:
+            self.absent = error
+            raise
 
 
 class RemoteStore(Store):
@@ -82,20 +100,16 @@ class RemoteStore(Store):
 
     def sizes(self, names: Sequence[str]) -> list[int]:
         unknown = [name for name in dict.fromkeys(names) if self._file(name).size is None]
-        in_parallel([partial(lambda name, _: self.size(name), name) for name in unknown])
+        in_parallel([partial(lambda name, _: self.exists(name), name) for name in unknown])
         return [self.size(name) for name in names]
 
     def stamp(self, name: str) -> Stamp:
-        file = self._file(name)
-        if file.absent:
-            raise file.absent
-        try:
+        with self._file(name).remembering_absence():
             return self._transport.stamp(name)
-        except AbsentError as error:
-            file.absent = error
-            raise
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> memoryview:
+        if (found := self._file(name).find(start, stop)) is not None:
+            return found
         return self._bring(Span(name, start, stop), "json_bytes" if _is_document(name) else "download_bytes")
 
     def read_within(self, name: str, limits: Limits, limit: str) -> memoryview:
@@ -142,9 +156,7 @@ class RemoteStore(Store):
         return self._files.get(name) or self._files.setdefault(name, _File())
 
     def _cached(self, span: Span) -> memoryview | None:
-        file = self._file(span.name)
-        with file.fetching:
-            return file.find(span.start, span.stop)
+        return self._file(span.name).find(span.start, span.stop)
 
     def _length(self, span: Span) -> int | None:
         stop = self._file(span.name).size if span.stop is None else span.stop
@@ -159,12 +171,13 @@ class RemoteStore(Store):
     ) -> memoryview:
         name, start, stop = span
         file = self._file(name)
-        # One request at a time for each file: a server that ignores Range answers every one with all of it.
-        with file.fetching:
-            if file.absent:
-                raise file.absent
+        whole = _is_document(name) or (start == 0 and stop is None)
+        with ExitStack() as turn, file.remembering_absence():
+            # A server that ignores Range answers each request with the whole file, so the first one goes alone.
+            turn.enter_context(file.fetching)
+            if file.serves_ranges and not whole:
+                turn.close()
             if file.find(start, stop) is None:
-                whole = _is_document(name) or (start == 0 and file.size is not None and (stop or 0) >= file.size)
                 with Spool() as spool:
                     transfer = Transfer(
                         place=self.describe(name),
@@ -177,14 +190,11 @@ class RemoteStore(Store):
                         advance=advance,
                         cancelled=cancelled or threading.Event(),
                     )
-                    try:
-                        self._transport.fill(name, transfer)
-                    except AbsentError as error:
-                        file.absent = error
-                        raise
+                    self._transport.fill(name, transfer)
                     file.size = transfer.position if transfer.size is None else transfer.size
+                    file.serves_ranges = spool.tell() < file.size
                     file.keep(transfer.start, spool.view())
-            found = file.find(start, stop)
+        found = file.find(start, stop)
         assert found is not None
         if advance:
             advance(1.0)

@@ -1,0 +1,63 @@
+"""`check`: everything that is wrong with a model, at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from modelport import formats
+from modelport.checking.contents import check_files, check_weights
+from modelport.checking.report import Findings, Report
+from modelport.checking.structure import check_edges, check_ops
+from modelport.checking.trial import try_signatures
+from modelport.engine.options import EngineOptions
+from modelport.errors import ModelportError
+from modelport.formats.package import ReadOptions
+from modelport.limits import Limits
+from modelport.model import ModelSource
+from modelport.storage import open_source
+
+__all__ = ["Report", "check"]
+
+
+def check(
+    source: ModelSource,
+    *,
+    weights: Any = None,
+    tags: str | Collection[str] | None = None,
+    ops: Mapping[str, Callable[..., Any]] | None = None,
+    layers: Mapping[str, Callable[..., Any]] | None = None,
+    headers: Mapping[str, str] | None = None,
+    fetch: Callable[[str], bytes] | None = None,
+    progress: Callable[[float], None] | None = None,
+    limits: Limits | Mapping[str, int] | None = None,
+    run: bool = True,
+    timeout: float | None = 30.0,
+) -> Report:
+    """Read all of a model and report its faults, however bad they are, in place of raising the first.
+
+    The keywords are those of `load`. With `run`, each signature is tried once, for at most `timeout` seconds.
+    """
+    bounds = Limits.of(limits)
+    engine_options = EngineOptions.checked(ops=ops, threads=None, providers=None, limits=bounds)
+    tag_set = [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
+    findings = Findings(source)
+    try:
+        opened = open_source(source, weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds)
+        options = ReadOptions(limits=bounds, tags=tag_set, layers=layers or {}, on_damage=findings.caught)
+        package = formats.read(opened, options)
+    except ModelportError as error:
+        findings.caught(error)
+        return findings.report()
+    findings.files = [opened.store.describe(name) for name in package.files]
+    findings.extend(package.warnings)
+    check_weights(package, findings)
+    check_files(package, opened, findings)
+    opened.progress.finish()
+    tried = []
+    if package.graph is not None:
+        is_whole = check_edges(package.graph, findings) and not findings.has_errors
+        runnable = check_ops(package, engine_options.ops, findings)
+        if run and is_whole:
+            tried = try_signatures(package, runnable, engine_options, timeout, findings)
+    return findings.report(package.format, tried)

@@ -1,0 +1,68 @@
+"""Checks that read every byte of a model's weights."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from modelport.checking.report import Findings
+from modelport.errors import FetchError, FormatError, LimitError, ModelportError
+from modelport.formats.package import Package
+from modelport.graph.dtypes import Array, is_float
+from modelport.graph.weights import prefetch
+from modelport.storage import AbsentError, Source, diagnose
+
+_BLOCK = 2**20
+
+
+def check_weights(package: Package, findings: Findings) -> None:
+    """Reading a weight checks its size, and its checksum where the format has one."""
+    assets = package.graph.assets.values() if package.graph else ()
+    weights = [*package.weights.values(), *assets]
+    try:
+        # What is missing or damaged is met again below, weight by weight.
+        with suppress(AbsentError, FormatError):
+            prefetch(weights)
+        for weight in weights:
+            try:
+                _check_numbers(weight.name, weight.read(), findings)
+            except ModelportError as error:
+                if isinstance(error, FetchError | LimitError) and not isinstance(error, AbsentError):
+                    raise  # Each further weight would wait for the same failure.
+                findings.caught(error)
+    except ModelportError as error:
+        findings.caught(error)
+
+
+def _check_numbers(name: str, array: Array, findings: Findings) -> None:
+    if not (is_float(array.dtype) or array.dtype.kind == "c"):
+        return
+    values = array.reshape(-1)
+    blocks = [values[start : start + _BLOCK] for start in range(0, values.size, _BLOCK)]
+    with np.errstate(invalid="ignore"):
+        bad = sum(block.size - int(np.count_nonzero(np.isfinite(block))) for block in blocks)
+        if not bad:
+            return
+        nans = sum(int(np.count_nonzero(np.isnan(block))) for block in blocks)
+        is_mask = bad < values.size and all(((block == 0) | (block == -np.inf)).all() for block in blocks)
+    kinds = " and ".join(f"{count:,} {kind}" for count, kind in ((nans, "NaN"), (bad - nans, "infinite")) if count)
+    place, message = f"weight {name!r}", f"has {kinds} among its {values.size:,} values"
+    # Graphs hold such constants on purpose: a threshold that lets all pass, a mask for attention.
+    if array.ndim == 0 or is_mask:
+        findings.warning(place, message, "That is fine for a bound or a mask. Otherwise export the model again.")
+    else:
+        remedy = "Training diverged, quantization overflowed or the file is damaged: get or export a sound copy."
+        findings.error(place, message, remedy)
+
+
+def check_files(package: Package, source: Source, findings: Findings) -> None:
+    """An error page can have the very size of a small shard, and a TF.js manifest has no checksum to show it."""
+    if not package.format.startswith("tfjs") or source.store.remote:
+        return
+    for name in package.files[1:]:
+        store = (source.weights or source).store
+        with suppress(ModelportError):  # The reader has reported what is missing.
+            cause = None if name.endswith((".json", ".txt")) else diagnose(store.read(name, 0, 1024))
+            if cause and not findings.mention(store.describe(name)):
+                findings.caught(FormatError(f"{store.describe(name)} holds no weights: {cause}"))

@@ -1,0 +1,170 @@
+"""A complete local copy of a remote model, which appears whole and survives interruptions."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import json
+import posixpath
+import re
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from modelport import formats
+from modelport.errors import FormatError, InputError, printable
+from modelport.formats.package import ReadOptions
+from modelport.limits import Limits
+from modelport.storage import Source, decode_text, gunzip, is_gzipped, open_source, parse_json
+from modelport.storage.names import inside, is_url
+from modelport.storage.output import atomic_output, prepare_target, reporting_disk
+from modelport.storage.remote import RemoteStore, in_parallel
+from modelport.storage.transport import Stamp
+
+
+class Pulled(NamedTuple):
+    format: str
+    sizes: dict[str, int]
+    """Of each file, by its name in the folder."""
+
+
+def pull(
+    url: str,
+    folder: Path,
+    *,
+    overwrite: bool = False,
+    tags: Collection[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    progress: Callable[[float], None] | None = None,
+    limits: Limits | None = None,
+) -> Pulled:
+    """Copy the model at `url` to `folder`. What an interrupted call has downloaded, the next one keeps."""
+    target = prepare_target(folder, is_folder=True, overwrite=overwrite)
+    source = open_source(url, headers=headers, progress=progress, limits=limits)
+    options = ReadOptions(limits=source.limits, tags=tags)
+    package = formats.read(source, options)
+    is_tfjs = package.format.startswith("tfjs")
+    names = _local_names(package.files, is_tfjs)
+    staging = target.with_name(f".{target.name}.pull")
+    with reporting_disk(folder), _claimed(staging):
+        parts = _download(source, names, staging)
+        try:
+            with atomic_output(folder, is_folder=True, overwrite=overwrite) as copy:
+                for name, part in parts.items():
+                    (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                    part.rename(copy / name)
+                if is_tfjs:
+                    _suit_tfjs(copy, names, source.limits)
+                _verify(copy, names[package.files[0]], source, options)
+                sizes = {name: (copy / name).stat().st_size for name in parts}
+        finally:
+            # All has arrived, so either it is in place or it is wrong, and there is nothing to resume.
+            shutil.rmtree(staging, ignore_errors=True)
+    source.progress.finish()
+    return Pulled(package.format, sizes)
+
+
+def _local_names(files: Sequence[str], is_tfjs: bool) -> dict[str, str]:
+    """Each file's name in the copy. A manifest's paths are URLs: whole, percent-encoded, or with a query."""
+    if not is_tfjs:
+        return {name: inside(name) for name in files}
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for index, name in enumerate(files):
+        path = unquote(name.partition("?")[0])
+        local = inside(re.sub(r'[\0-\x1f"#%*:<>?|]', "_", posixpath.basename(path) if is_url(name) else path) or "file")
+        if index == 0 and not local.endswith((".json", ".pb")):
+            local = "model.json"
+        while local.casefold() in taken:
+            local = posixpath.join(posixpath.dirname(local), f"{index}-{posixpath.basename(local)}")
+        taken.add(local.casefold())
+        names[name] = local
+    return names
+
+
+@contextmanager
+def _claimed(staging: Path) -> Iterator[None]:
+    """Make the folder of partial files, and keep other processes from appending to them too."""
+    staging.mkdir(exist_ok=True)
+    with open(staging / "lock", "w") as lock:
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another pull is writing to {printable(str(staging))}: wait for it to end") from None
+        yield
+
+
+def _download(source: Source, names: Mapping[str, str], staging: Path) -> dict[str, Path]:
+    """Bring every file into `staging`. Gives their paths there by their local names."""
+    store = source.store
+    remote = store if isinstance(store, RemoteStore) else None
+    stamps: dict[str, Stamp] = {}
+    if remote:
+        wanted = [name for name in names if remote.held(name) is None]
+        in_parallel([partial(lambda name, _: stamps.update({name: remote.stamp(name)}), name) for name in wanted])
+    total = sum(stamp.size or 0 for stamp in stamps.values())
+    source.limits.enforce("download_bytes", total, f"the size of the model at {store.describe('')}")
+    # A part's name stands for one version of one file, so no other is ever resumed from it.
+    model = hashlib.sha256(store.read(next(iter(names)), 0, 2**20)).hexdigest()
+    keys = {name: repr((model, store.describe(name), local, stamps.get(name))) for name, local in names.items()}
+    parts = {name: staging / hashlib.sha256(key.encode()).hexdigest() for name, key in keys.items()}
+    for name in names.keys() - stamps.keys():
+        parts[name].write_bytes(store.read(name))
+
+    def bring(name: str, advance: Callable[[float], None], cancelled: threading.Event) -> None:
+        assert remote
+        size = stamps[name].size
+        with open(parts[name], "wb" if size is None else "ab") as part:
+            remote.download(name, part, size, advance, cancelled)
+
+    advances = source.progress.split([stamp.size for stamp in stamps.values()])
+    in_parallel([partial(bring, name, advance) for name, advance in zip(stamps, advances, strict=True)])
+    return {names[name]: part for name, part in parts.items()}
+
+
+def _suit_tfjs(copy: Path, names: Mapping[str, str], limits: Limits) -> None:
+    """Undo what only a web server and a browser understand, so that TF.js loads the copy from disk too."""
+    for local in names.values():
+        path = copy / local
+        with open(path, "rb") as file:
+            gzipped = is_gzipped(file.read(3))
+        if gzipped:
+            with suppress(FormatError):  # Weights can begin with these bytes by chance.
+                path.write_bytes(gunzip(path.read_bytes(), local, limits))
+        if local.endswith(".json"):
+            data = path.read_bytes()
+            document = parse_json(data, local, limits)
+            if _rename_shards(document, names):
+                path.write_text(json.dumps(document, separators=(",", ":")), "utf-8")
+            elif data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                path.write_bytes(decode_text(data, local).encode())
+
+
+def _rename_shards(document: Any, names: Mapping[str, str]) -> bool:
+    """Point the manifest in `document`, if there is one, at the local files. Gives whether that changed it."""
+    groups = document.get("weightsManifest") if isinstance(document, dict) else document
+    changed = False
+    for group in groups if isinstance(groups, list) else ():
+        if isinstance(group, dict) and isinstance(paths := group.get("paths"), list):
+            group["paths"] = [names.get(str(path).removeprefix("./"), path) for path in paths]
+            changed |= group["paths"] != paths
+    return changed
+
+
+def _verify(copy: Path, main: str, origin: Source, options: ReadOptions) -> None:
+    """Read the copy to its last weight, which checks every size and checksum."""
+    try:
+        for weight in formats.read(open_source(copy / main, limits=origin.limits), options).weights.values():
+            weight.read()
+    except FormatError as error:
+        on_server = str(error).replace(printable(str(copy)), origin.store.describe("").removesuffix("/"))
+        raise FormatError(f"the model is damaged at its source, so no copy was made: {on_server}") from None
