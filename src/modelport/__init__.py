@@ -9,6 +9,8 @@ from modelport.errors import FetchError, FormatError, InputError, LimitError, Mo
 from modelport.limits import Limits
 
 if TYPE_CHECKING:
+    from modelport.checking import Report, check
+    from modelport.formats.package import Finding
     from modelport.formats.tensorflow.names import (
         CLASSIFY_INPUTS,
         CLASSIFY_METHOD_NAME,
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
         SERVING,
         TRAINING,
     )
-    from modelport.checking import Report, check
-    from modelport.formats.package import Finding
     from modelport.graph.ir import Signature, TensorSpec
     from modelport.images import load_image
     from modelport.model import Model, load, load_weights, save_weights

@@ -26,21 +26,23 @@ def atomic_output(path: Path, *, is_folder: bool, overwrite: bool) -> Iterator[P
     """
     shown = printable(str(path))
     target = prepare_target(path, is_folder=is_folder, overwrite=overwrite)
-    with reporting_disk(path):
-        with tempfile.TemporaryDirectory(
+    with (
+        reporting_disk(path),
+        tempfile.TemporaryDirectory(
             prefix=".modelport-", suffix=".partial", dir=target.parent, ignore_cleanup_errors=True
-        ) as scratch:
-            new, old = Path(scratch, "new", target.name), Path(scratch, "old")
-            new.parent.mkdir()
-            old.mkdir()
-            yield new
-            _flush(new.parent)
-            # Writing may have taken long, and something else may be there by now.
-            kept = _check_target(target, shown, is_folder, overwrite)
-            if is_folder:
-                _install_folder(new, target, old, kept)
-            else:
-                _install_files(new, target, old, overwrite)
+        ) as scratch,
+    ):
+        new, old = Path(scratch, "new", target.name), Path(scratch, "old")
+        new.parent.mkdir()
+        old.mkdir()
+        yield new
+        _flush(new.parent)
+        # Writing may have taken long, and something else may be there by now.
+        kept = _check_target(target, shown, is_folder, overwrite)
+        if is_folder:
+            _install_folder(new, target, old, kept)
+        else:
+            _install_files(new, target, old, overwrite)
 
 
 def prepare_target(path: Path, *, is_folder: bool, overwrite: bool) -> Path:
