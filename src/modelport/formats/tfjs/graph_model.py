@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from modelport.errors import FormatError
-from modelport.formats.package import ReadOptions
+from modelport.formats.package import Finding, ReadOptions
 from modelport.formats.tfjs.attributes import MALFORMED, decode_dtype, decode_shape
 from modelport.formats.tfjs.fields import expect, lookup, members, optional
 from modelport.formats.tfjs.graph_reader import read_graph
@@ -32,12 +32,20 @@ class _Declared:
 
 def read_graph_model(
     document: dict[str, Any], weights: Mapping[str, Weight], options: ReadOptions
-) -> tuple[Graph, Signature]:
+) -> tuple[Graph, Signature, list[Finding]]:
     metadata = optional(document, "userDefinedMetadata", dict, "the model")
     signature = optional(metadata, "signature", dict, "the model") or optional(document, "signature", dict, "the model")
     graph = name_tables(read_graph(document["modelTopology"], weights, options))
-    inputs = {key: d for key, d in _declared(signature, "inputs").items() if d.ref.node in graph.nodes}
-    outputs = {key: d for key, d in _declared(signature, "outputs").items() if d.ref.node in graph.nodes}
+    inputs, outputs = _declared(signature, "inputs"), _declared(signature, "outputs")
+    warnings = [
+        Finding(
+            "warning", f"signature entry {key!r}", f"names {d.ref.node!r}, which is not in the graph, and is skipped"
+        )
+        for key, d in [*inputs.items(), *outputs.items()]
+        if d.ref.node not in graph.nodes and not _is_resource(d.dtype)
+    ]
+    inputs = {key: d for key, d in inputs.items() if d.ref.node in graph.nodes}
+    outputs = {key: d for key, d in outputs.items() if d.ref.node in graph.nodes}
     if initializer := optional(document, "modelInitializer", dict, "the model"):
         results = _declared(optional(document, "initializerSignature", dict, "the model"), "outputs").values()
         filled = {result.resource_id: result.ref for result in results if result.resource_id is not None}
@@ -52,7 +60,7 @@ def read_graph_model(
     }
     outputs = _with_structured_keys(outputs, members(metadata, "structuredOutputKeys", str, "the model"))
     method = optional(signature, "methodName", str, "the signature") or PREDICT_METHOD
-    return graph, replace(_completed(graph, inputs, outputs), method=method)
+    return graph, replace(_completed(graph, inputs, outputs), method=method), warnings
 
 
 def _declared(signature: dict[str, Any], side: str) -> dict[str, _Declared]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -29,6 +29,18 @@ _EXTRA_ATTRS = {
 _STANDS_FOR = {**FUSED_OPS, "DepthwiseConv2d": "DepthwiseConv2dNative"}
 _UPPER_CASE_ENUMS = ("padding", "data_format", "interpolation", "fill_mode")
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+_NO_WEIGHT = (
+    "constant {!r} has no value: the manifest lists no weight of that name. "
+    "Make sure that the graph and the manifest come from the same export."
+)
+
+
+class BrokenEdgesError(FormatError):
+    """Tells of the first, and keeps them all for `check`."""
+
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(messages[0])
+        self.messages = list(dict.fromkeys(messages))
 
 
 def read_graph(topology: dict[str, Any], weights: Mapping[str, Weight], options: ReadOptions) -> Graph:
@@ -149,19 +161,12 @@ class _GraphReader:
             data = tuple(resolve(text) for text in texts if not text.startswith("^"))
             control = tuple(resolve(text[1:]).node for text in texts if text.startswith("^"))
             connected[name] = replace(nodes[name], inputs=data, control=control)
+        if faults := [fault for node in connected.values() for fault in _broken_edges(node, connected)]:
+            raise BrokenEdgesError(faults)
+        if empty := [name for name in results if name in connected and _lacks_value(connected[name])]:
+            raise FormatError(_NO_WEIGHT.format(empty[0]))
         ordered(connected, [*connected, *results])
-        used = set(results)
-        for node in connected.values():
-            used.update(node.control, (ref.node for ref in node.inputs))
-            _check_outputs_exist(node, connected)
-        for name in [name for name, node in connected.items() if node.op == "Const" and "value" not in node.attrs]:
-            if name in used:
-                raise FormatError(
-                    f"constant {name!r} has no value: the manifest lists no weight of that name. "
-                    "Make sure that the graph and the manifest come from the same export."
-                )
-            del connected[name]
-        return connected
+        return {name: node for name, node in connected.items() if not _lacks_value(node)}
 
 
 @cache
@@ -191,11 +196,20 @@ def _as_tensorflow_spells(op: str, attrs: dict[str, Any]) -> dict[str, Any]:
     return attrs
 
 
-def _check_outputs_exist(node: Node, nodes: Mapping[str, Node]) -> None:
-    for ref in node.inputs:
-        schema = find_schema(nodes[ref.node].op) if ref.output else None
-        if schema and ref.output >= len(schema.outputs) and not any(output.is_list for output in schema.outputs):
-            raise FormatError(
+def _lacks_value(node: Node) -> bool:
+    return node.op == "Const" and "value" not in node.attrs
+
+
+def _broken_edges(node: Node, nodes: Mapping[str, Node]) -> Iterator[str]:
+    for ref in (*node.inputs, *map(Ref, node.control)):
+        source = nodes.get(ref.node)
+        schema = find_schema(source.op) if source and ref.output else None
+        if source is None:
+            yield f"node {node.name!r} ({node.op}) reads {ref.node!r}, which is not in the graph"
+        elif _lacks_value(source):
+            yield _NO_WEIGHT.format(ref.node)
+        elif schema and ref.output >= len(schema.outputs) and not any(output.is_list for output in schema.outputs):
+            yield (
                 f"node {node.name!r} ({node.op}) reads {str(ref)!r}, but {schema.name} has "
                 f"{len(schema.outputs)} output{'s' * (len(schema.outputs) != 1)}"
             )

@@ -33,7 +33,6 @@ STRING_LENGTH = struct.Struct("<I")
 
 _MOST_DIMENSIONS = 32
 _STRING_WINDOW = 2**18
-_CHEAPER_THAN_A_REQUEST = 2**14
 
 
 @dataclass(frozen=True)
@@ -239,12 +238,4 @@ def _spans(group: _Group, indices: set[int]) -> list[Span]:
         return []
     if len(indices) == len(group.entries):
         return [Span(name) for name in group.shards.names]
-    ranges: list[tuple[int, int]] = []
-    for start, stop in map(group.extent, sorted(indices)):
-        # A gap is bridged only inside one shard, so that no shard is touched for its sake.
-        near = ranges and start - ranges[-1][1] <= _CHEAPER_THAN_A_REQUEST
-        if near and (start == ranges[-1][1] or len(group.shards.spans(ranges[-1][1] - 1, start + 1)) == 1):
-            start = ranges.pop()[0]
-        if start < stop:
-            ranges.append((start, stop))
-    return [span for start, stop in ranges for span in group.shards.spans(start, stop)]
+    return [span for index in sorted(indices) for span in group.shards.spans(*group.extent(index))]

@@ -9,6 +9,7 @@ from typing import Any
 from modelport.errors import FormatError, InputError, listing
 from modelport.formats.package import Package, ReadOptions
 from modelport.formats.tfjs.fields import expect, optional
+from modelport.formats.tfjs.labels import embedded_labels, labels_beside
 from modelport.formats.tfjs.manifest import read_manifest
 from modelport.graph.ir import DEFAULT_SIGNATURE
 from modelport.storage import Source
@@ -41,12 +42,17 @@ def read(source: Source, options: ReadOptions) -> Package | None:
 
         package = read_layers(source, document, manifest.weights, options)
     origin = {ours: document[key] for key, ours in _ORIGIN_KEYS.items() if isinstance(document.get(key), str)}
+    labels = package.labels or embedded_labels(document)
+    label_files: list[str] = []
+    # Under any other name, the model may be one of several in its folder.
+    if labels is None and name == MODEL_FILE and not options.weights_only:
+        labels, label_files = labels_beside(source)
     return replace(
         package,
-        labels=package.labels or _labels_of(document),
+        labels=labels,
         origin={**origin, **package.origin},
         warnings=[*manifest.warnings, *package.warnings],
-        files=list(dict.fromkeys([name, *manifest.files, *package.files])),
+        files=list(dict.fromkeys([name, *manifest.files, *package.files, *label_files])),
     )
 
 
@@ -139,16 +145,11 @@ def _with_graph(package: Package, document: dict[str, Any], options: ReadOptions
     from modelport.formats.tfjs.graph_model import read_graph_model
 
     try:
-        graph, signature = read_graph_model(document, package.weights, options)
+        graph, signature, warnings = read_graph_model(document, package.weights, options)
     except FormatError as error:
-        fault = FormatError(f"{place}: {error}")
+        faults = [FormatError(f"{place}: {message}") for message in getattr(error, "messages", [error])]
     else:
-        return replace(package, graph=graph, signatures={DEFAULT_SIGNATURE: signature})
-    options.damaged(fault)
-    return replace(package, why_not_runnable=str(fault))
-
-
-def _labels_of(document: dict[str, Any]) -> list[str] | None:
-    metadata = document.get("userDefinedMetadata")
-    labels = metadata.get("labels") if isinstance(metadata, dict) else None
-    return labels if isinstance(labels, list) and labels and all(isinstance(label, str) for label in labels) else None
+        return replace(package, graph=graph, signatures={DEFAULT_SIGNATURE: signature}, warnings=warnings)
+    for fault in faults:
+        options.damaged(fault)
+    return replace(package, why_not_runnable=str(faults[0]))
