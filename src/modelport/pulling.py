@@ -27,6 +27,10 @@ from modelport.storage.output import atomic_output, prepare_target, reporting_di
 from modelport.storage.remote import RemoteStore, in_parallel
 from modelport.storage.transport import Stamp
 
+# Files that belong to a model although it does not name them.
+_TFJS_COMPANIONS = ("metadata.json", "metadata.yaml", "labels.txt", "dict.txt")
+_SAVED_MODEL_COMPANIONS = ("fingerprint.pb", "keras_metadata.pb", "assets.extra/tf_serving_warmup_requests")
+
 
 class Pulled(NamedTuple):
     format: str
@@ -50,10 +54,13 @@ def pull(
     options = ReadOptions(limits=source.limits, tags=tags)
     package = formats.read(source, options)
     is_tfjs = package.format.startswith("tfjs")
-    names = _local_names(package.files, is_tfjs)
+    wanted = _TFJS_COMPANIONS if is_tfjs else _SAVED_MODEL_COMPANIONS if package.format == "savedmodel" else ()
+    companions = [name for name in wanted if name not in package.files and source.store.exists(name)]
+    names = _local_names([*package.files, *companions], is_tfjs)
     staging = target.with_name(f".{target.name}.pull")
+    stamps = _stamps(source, names)
     with reporting_disk(folder), _claimed(staging):
-        parts = _download(source, names, staging)
+        parts = _download(source, names, stamps, staging)
         try:
             with atomic_output(folder, is_folder=True, overwrite=overwrite) as copy:
                 for name, part in parts.items():
@@ -103,16 +110,21 @@ def _claimed(staging: Path) -> Iterator[None]:
         yield
 
 
-def _download(source: Source, names: Mapping[str, str], staging: Path) -> dict[str, Path]:
-    """Bring every file into `staging`. Gives their paths there by their local names."""
+def _stamps(source: Source, names: Collection[str]) -> dict[str, Stamp]:
+    """Of the files that are yet to be downloaded. A missing one is an error now, before the long wait."""
     store = source.store
-    remote = store if isinstance(store, RemoteStore) else None
     stamps: dict[str, Stamp] = {}
-    if remote:
-        wanted = [name for name in names if remote.held(name) is None]
-        in_parallel([partial(lambda name, _: stamps.update({name: remote.stamp(name)}), name) for name in wanted])
+    if isinstance(store, RemoteStore):
+        wanted = [name for name in names if store.held(name) is None]
+        in_parallel([partial(lambda name, _: stamps.update({name: store.stamp(name)}), name) for name in wanted])
     total = sum(stamp.size or 0 for stamp in stamps.values())
     source.limits.enforce("download_bytes", total, f"the size of the model at {store.describe('')}")
+    return stamps
+
+
+def _download(source: Source, names: Mapping[str, str], stamps: Mapping[str, Stamp], staging: Path) -> dict[str, Path]:
+    """Bring every file into `staging`. Gives their paths there by their local names."""
+    store = source.store
     # A part's name stands for one version of one file, so no other is ever resumed from it.
     model = hashlib.sha256(store.read(next(iter(names)), 0, 2**20)).hexdigest()
     keys = {name: repr((model, store.describe(name), local, stamps.get(name))) for name, local in names.items()}
@@ -121,10 +133,10 @@ def _download(source: Source, names: Mapping[str, str], staging: Path) -> dict[s
         parts[name].write_bytes(store.read(name))
 
     def bring(name: str, advance: Callable[[float], None], cancelled: threading.Event) -> None:
-        assert remote
+        assert isinstance(store, RemoteStore)
         size = stamps[name].size
         with open(parts[name], "wb" if size is None else "ab") as part:
-            remote.download(name, part, size, advance, cancelled)
+            store.download(name, part, size, advance, cancelled)
 
     advances = source.progress.split([stamp.size for stamp in stamps.values()])
     in_parallel([partial(bring, name, advance) for name, advance in zip(stamps, advances, strict=True)])
