@@ -14,6 +14,7 @@ from modelport.graph.ir import Graph
 from modelport.graph.traversal import reachable
 from modelport.graph.weights import Weight, prefetch
 from modelport.ops import registry
+from modelport.ops.dead_code import drop_dead_code
 from modelport.ops.lowering import Lowering, MissingOpError
 from modelport.ops.values import Block, Complex, Fact, Value
 
@@ -66,5 +67,5 @@ def trace(
     results += assigned.values()
     block = lowering.builder.block
     block.outputs = [part for v in results for part in ((v.real, v.imag) if isinstance(v, Complex) else (v,))]
-    block.drop_unused_steps()
+    drop_dead_code(block)
     return Trace(block, tuple(assigned), tuple(isinstance(value, Complex) for value in results))

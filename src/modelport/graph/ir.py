@@ -35,6 +35,9 @@ EQUIVALENT_ATTR = "_equivalent"
 Writers drop it, like every attribute that starts with an underscore, and keep the function's plain ops.
 """
 
+KEEPS_REFS_ATTR = "_keeps_refs"
+"""On a node made from TF1 control flow: a ref variable passes through it as the variable, not as its value."""
+
 
 class Ref(NamedTuple):
     """One output of a node, by its flat position."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from modelport.errors import InputError
 from modelport.graph.dtypes import BOOL, INT64, name_of
+from modelport.graph.ir import Shape
 from modelport.ops.builder import Builder
 from modelport.ops.values import Block, Step, Value, common_shape
 
@@ -53,13 +54,15 @@ def repeat(
     *,
     count: Value | None = None,
     start: Value | None = None,
+    shapes: Sequence[Shape] | None = None,
 ) -> tuple[list[Value], list[Value]]:
     """The last carried values and the stacked scanned ones of a loop.
 
     It runs at most `count` times, if `start` is true and for as long as `again` is. `body` takes the iteration's
-    number (int64) and the carried values; it is lowered anew whenever a carried shape turns out to change.
+    number (int64) and the carried values; it is lowered anew whenever a carried shape turns out to change,
+    unless `shapes` foresaw that.
     """
-    shapes = [value.shape for value in initial]
+    shapes = [value.shape for value in initial] if shapes is None else list(shapes)
     while True:
         with b.inner_block() as block:
             number, going = b.value(INT64, ()), b.value(BOOL, ())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,10 +63,8 @@ def infer_facts(
 
     Tensors inside TF1 loops and conditionals, and those of unknown type, have no entry.
     """
-    try:
-        graph = make_functional(graph)
-    except ModelportError:
-        pass  # Then frame ops are just more ops of which nothing is known.
+    with suppress(ModelportError):
+        graph = make_functional(graph)  # Failing that, frame ops are just more ops of which nothing is known.
     inference = Inference(graph, limits or Limits(), custom_ops)
     types = typed_nodes(graph.nodes, graph.schemas)[1]
     values: dict[Ref, Any] = {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from modelport.errors import FormatError, InputError, ModelportError
 from modelport.graph.dtypes import Array, DType
-from modelport.graph.ir import EQUIVALENT_ATTR, FunctionRef, Graph, Node, Ref, Shape
+from modelport.graph.ir import EQUIVALENT_ATTR, KEEPS_REFS_ATTR, FunctionRef, Graph, Node, Ref, Shape
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import ordered
 from modelport.graph.weights import Weight
@@ -131,21 +131,17 @@ class Lowering:
             return lower_custom(b, self._custom_ops[node.op], schema, [self.contents(x) for x in inputs], node.attrs)
         if node.op not in registry.builtin_ops():
             raise MissingOpError(node.op)
-        if equivalent := node.attrs.get(EQUIVALENT_ATTR):
-            if isinstance(equivalent, FunctionRef) and equivalent.name in registry.builtin_ops():
-                result = registry.apply(b, equivalent.name, [self.contents(x) for x in inputs], equivalent.attrs)
-                if result is not NotImplemented:
-                    return result
+        equivalent = node.attrs.get(EQUIVALENT_ATTR)
+        if isinstance(equivalent, FunctionRef) and equivalent.name in registry.builtin_ops():
+            result = registry.apply(b, equivalent.name, [self.contents(x) for x in inputs], equivalent.attrs)
+            if result is not NotImplemented:
+                return result
         if schema is None:
             return registry.apply(b, node.op, [self.contents(x) for x in inputs], node.attrs)
-        grouped = [
-            group
-            if argument.is_ref
-            else [self.contents(x) for x in group]
-            if argument.is_list
-            else self.contents(group)
-            for argument, group in zip(schema.inputs, schema.group_inputs(inputs, node.attrs), strict=True)
-        ]
+        grouped = schema.group_inputs(inputs, node.attrs)
+        for index, (argument, group) in enumerate(zip(schema.inputs, grouped, strict=True)):
+            if not argument.is_ref and KEEPS_REFS_ATTR not in node.attrs:
+                grouped[index] = [self.contents(x) for x in group] if argument.is_list else self.contents(group)
         return registry.apply(b, node.op, grouped, node.attrs)
 
 

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from modelport.errors import FormatError, UnsupportedError, listing, printable
+from modelport.graph.frames import FRAME_OPS
 from modelport.graph.ir import UNSUPPORTED_OP, Graph, Node, Ref
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import reachable
@@ -31,11 +32,6 @@ if TYPE_CHECKING:
     from modelport.ops.builder import Builder
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# `graph/frames.py` turns these into If and While before lowering.
-FRAME_OPS = frozenset(
-    f"{ref}{op}" for op in ("Enter", "Exit", "Merge", "NextIteration", "Switch") for ref in ("", "Ref")
-) | {"LoopCond", "ControlTrigger"}
 
 
 @dataclass(frozen=True)

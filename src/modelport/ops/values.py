@@ -229,17 +229,6 @@ class Block:
             for block in step.blocks:
                 yield from block.walk()
 
-    def drop_unused_steps(self) -> None:
-        needed = set(self.outputs)
-        kept = []
-        for step in reversed(self.steps):
-            for block in step.blocks:
-                block.drop_unused_steps()
-            if step.effect or not needed.isdisjoint(step.outputs):
-                kept.append(step)
-                needed.update(step.reads())
-        self.steps = kept[::-1]
-
 
 def common_shape(first: Shape, second: Shape) -> Shape:
     """What holds of a tensor that has either shape."""
