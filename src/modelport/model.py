@@ -157,12 +157,17 @@ def load(
     """Open a model from a path, a URL, an archive, bytes or parsed JSON. Its contents decide the format.
 
     Only the structure is read here; weights are read, or downloaded, when they are first needed.
+    With `progress`, which is told the fraction done, they are downloaded at once.
     """
     bounds = Limits.of(limits)
     engine_options = EngineOptions.checked(ops=ops, threads=threads, providers=providers, limits=bounds)
     opened = open_source(source, weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds)
     tag_set = [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
-    return Model(formats.read(opened, ReadOptions(limits=bounds, tags=tag_set, layers=layers or {})), engine_options)
+    package = formats.read(opened, ReadOptions(limits=bounds, tags=tag_set, layers=layers or {}))
+    if progress:
+        prefetch(package.weights.values())
+    opened.progress.finish()
+    return Model(package, engine_options)
 
 
 def load_weights(
@@ -183,6 +188,7 @@ def load_weights(
     wanted = stored if names is None else [names] if isinstance(names, str) else names
     chosen = {name: find_weight(stored, name) for name in wanted}
     prefetch(chosen.values())
+    opened.progress.finish()
     return {name: weight.read() for name, weight in chosen.items()}
 
 

@@ -13,10 +13,11 @@ import numpy as np
 from modelport.engine.options import EngineOptions, Request
 from modelport.engine.program import Program
 from modelport.engine.variants import MOST_EXACT, Feed, Variants, key_of
-from modelport.errors import InputError
+from modelport.errors import InputError, UnsupportedError
 from modelport.graph.dtypes import Array
-from modelport.graph.ir import Graph
-from modelport.graph.traversal import all_nodes
+from modelport.graph.ir import Graph, resource_name
+from modelport.graph.schemas import find_schema
+from modelport.graph.traversal import all_nodes, reachable
 from modelport.graph.weights import Weight
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Engine:
         self._options = options
         self._tables: dict[str, Any] = {}
         self._initialized = not graph.initializers
+        self._uninitialized: dict[str, str] = {}
+        """The tables and variables of initializers that cannot run, with the reason. Only their users fail."""
         self._mutable: dict[str, None] = {}
         """The variables that some request assigns. To programs, all others are constants."""
         self._assigned: dict[str, Array] = {}
@@ -74,7 +77,12 @@ class Engine:
                 return
             graph = self._source
             for name in graph.initializers:
-                program = self.compile(Request((), (), (name,)), [], graph=graph)
+                request = Request((), (), (name,))
+                try:
+                    program = self.compile(request, [], graph=graph)
+                except UnsupportedError as error:
+                    self._uninitialized.update(dict.fromkeys(self._resources(request), str(error)))
+                    continue
                 values = zip(program.assigns, program.run([], timeout), strict=True)
                 graph = replace(graph, variables={**graph.variables, **{n: Weight.of(n, a) for n, a in values}})
             self._graph = graph
@@ -88,6 +96,8 @@ class Engine:
         from modelport.engine.tracing import trace
         from modelport.ops.values import Fact
 
+        if self._uninitialized and (spoiled := self._resources(request) & self._uninitialized.keys()):
+            raise UnsupportedError(self._uninitialized[min(spoiled)])
         known: list[Any] = [feed if isinstance(feed, np.ndarray) else Fact(*feed) for feed in feeds]
         inputs, rest = known[: len(request.feeds)], known[len(request.feeds) :]
         state = {name: Fact(fact.dtype, fact.shape) for name, fact in zip(variables, rest, strict=True)}
@@ -119,6 +129,13 @@ class Engine:
         program = self.compile(request, feeds, variables)
         self._stateful |= bool(program.assigns) or any(table.mutable for table in self._tables.values())
         return program
+
+    def _resources(self, request: Request) -> set[str]:
+        nodes = reachable(self._source, request.roots(), set(request.feeds))
+        schemas = ((node, find_schema(node.op)) for node in nodes)
+        return {
+            resource_name(n) for n, schema in schemas if "shared_name" in (schema.attr_types if schema else n.attrs)
+        }
 
     def _is_large(self) -> bool:
         values = [*(node.attrs.get("value") for node in all_nodes(self._graph)), *self._graph.variables.values()]

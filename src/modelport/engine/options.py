@@ -20,6 +20,9 @@ class Request(NamedTuple):
     targets: tuple[str, ...] = ()
     """Nodes that run for their effects."""
 
+    def roots(self) -> list[str]:
+        return [*(ref.node for ref in self.fetches if ref not in self.feeds), *self.targets]
+
 
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions:

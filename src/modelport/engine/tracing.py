@@ -40,8 +40,7 @@ def trace(
 ) -> Trace:
     """A feed given as an array is taken as a constant, and so is every variable that `variables` leaves out."""
     fed = set(request.feeds)
-    targets = [*(ref.node for ref in request.fetches if ref not in fed), *request.targets]
-    needed = reachable(graph, targets, fed)
+    needed = reachable(graph, request.roots(), fed)
     constants = (node.attrs.get("value") for node in needed)
     prefetch([*(value for value in constants if isinstance(value, Weight)), *graph.variables.values()])
     graph = make_functional(graph, request.fetches, request.targets, fed)

@@ -11,7 +11,7 @@ from modelport.formats.package import Package
 from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import Node, Ref, map_nodes, shape_text
-from modelport.graph.weights import Weight, find_weight
+from modelport.graph.weights import Weight, WeightPart, find_weight
 
 
 def weights_package(arrays: Mapping[str, Any]) -> Package:
@@ -29,6 +29,9 @@ def replace_weights(package: Package, arrays: Mapping[str, Any]) -> Package:
         if array.shape != old.shape:
             raise InputError(f"weight {name!r} has shape {shape_text(old.shape)}, not {shape_text(array.shape)}")
         changes[old] = Weight.of(name, array.copy())
+    for part in package.graph.variables.values() if package.graph else ():
+        if isinstance(part, WeightPart) and part.whole in changes:
+            changes[part] = WeightPart.cut(changes[part.whole], part.region)
     return _swap(package, changes)
 
 
@@ -39,6 +42,13 @@ def assign_variables(package: Package, values: Mapping[str, Array]) -> Package:
     new = {name: Weight.of(old[name].name if name in old else name, value) for name, value in values.items()}
     # Two variables may be restored from one weight, so the graph's variables are set by name.
     weights = {old[name]: weight for name, weight in new.items() if name in old}
+    wholes: dict[Weight, Array] = {}
+    for name, value in values.items():
+        if isinstance(part := old.get(name), WeightPart):
+            if part.whole not in wholes:
+                wholes[part.whole] = part.whole.read().copy()
+            wholes[part.whole][part.region] = value
+    weights.update((whole, Weight.of(whole.name, array)) for whole, array in wholes.items())
     return replace(
         package,
         graph=replace(package.graph, variables={**old, **new}),

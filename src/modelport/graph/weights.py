@@ -46,6 +46,27 @@ class Weight:
         return Weight.of, (self.name, self.read())
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WeightPart(Weight):
+    """One partition of a variable that the file lists whole."""
+
+    whole: Weight
+    region: tuple[slice, ...]
+
+    @classmethod
+    def cut(cls, whole: Weight, region: tuple[slice, ...]) -> WeightPart:
+        def load() -> Array:
+            return whole.read()[region].copy()
+
+        shape = tuple(len(range(size)[span]) for size, span in zip(whole.shape, region, strict=True))
+        return cls(
+            whole.name, whole.dtype, shape, load, fetch_together=whole.fetch_together, whole=whole, region=region
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WeightPart.cut, (self.whole, self.region)
+
+
 def prefetch(weights: Iterable[Weight]) -> None:
     """Announce that these are about to be read, so that remote ones arrive in parallel."""
     groups: dict[Callable[[Sequence[Weight]], None], list[Weight]] = {}

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,32 +17,13 @@ from modelport.graph.dtypes import STRING, DType, name_of
 from modelport.graph.ir import Function, FunctionRef, Node, Ref, resource_name, shape_text
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import ordered
-from modelport.graph.weights import Weight
+from modelport.graph.weights import Weight, WeightPart
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2")
 
 _CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 _RESTORE_OPS = ("RestoreV2", "Restore", "RestoreSlice")
 _SAME_SAVE = "The graph and its variables must come from the same save."
-
-
-@dataclass(frozen=True, eq=False)
-class WeightPart(Weight):
-    """One partition of a variable that the checkpoint lists whole."""
-
-    whole: Weight | None = None
-    region: tuple[slice, ...] = ()
-
-    @classmethod
-    def cut(cls, whole: Weight, region: tuple[slice, ...]) -> WeightPart:
-        def load() -> np.ndarray:
-            return np.ascontiguousarray(whole.read()[region])
-
-        shape = region_shape(region)
-        return cls(whole.name, whole.dtype, shape, load, None, None, whole.fetch_together, whole, region)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return WeightPart.cut, (self.whole, self.region)
 
 
 @dataclass(frozen=True)
