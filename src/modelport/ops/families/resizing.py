@@ -1,0 +1,177 @@
+"""Image resizing. Source positions are computed in float32 in TensorFlow's order, to choose the same pixels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from modelport.errors import InputError, UnsupportedError
+from modelport.graph.dtypes import FLOAT32, INT64
+from modelport.ops.builder import Builder
+from modelport.ops.pixels import nearest_pixel, target_size
+from modelport.ops.registry import op
+from modelport.ops.values import Value
+from modelport.ops.windows import IMAGE, of_rank, size_of
+
+_CUBIC_STEPS = 1024
+"""TensorFlow looks cubic weights up in a table with this many steps between two pixels."""
+_LEAST_WEIGHT = 1000 * float(np.finfo(np.float32).tiny)
+
+
+@op("ResizeBilinear")
+def resize_bilinear(b: Builder, images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
+    images, lengths = _checked(b, images, size, align_corners and half_pixel_centers)
+    mapping = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
+    return _onnx_resize(b, b.cast(images, FLOAT32), lengths, mode="linear", coordinate_transformation_mode=mapping)
+
+
+@op("ResizeNearestNeighbor")
+def resize_nearest(b: Builder, images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
+    images, lengths = _checked(b, images, size, align_corners and half_pixel_centers)
+    sources = []
+    for axis, length in enumerate(lengths, 1):
+        scale = _scale(b, b.dim(images, axis), length, align_corners)
+        positions = (_counting(b, length) + (0.5 if half_pixel_centers else 0)) * scale
+        pixels = nearest_pixel(b, positions) if align_corners else b.cast(positions, INT64)
+        sources.append(b.minimum(pixels, b.dim(images, axis) - 1))
+    if images.dtype == FLOAT32 and all(map(_repeats_evenly, sources, images.dims[1:3])):
+        return _onnx_resize(b, images, lengths, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    return b.emit("Gather", b.emit("Gather", images, sources[1], axis=2), sources[0], axis=1)
+
+
+def _repeats_evenly(sources: Value, length: int | None) -> bool:
+    if sources.const is None or not length or len(sources.const) % length:
+        return False
+    return np.array_equal(sources.const, np.arange(length).repeat(len(sources.const) // length))
+
+
+def _onnx_resize(b: Builder, images: Value, lengths: list[Value], **attrs: str) -> Value:
+    wanted = b.vector(lengths).elements()
+    if None not in wanted and images.dims[1:3] == wanted:
+        return images
+    x = IMAGE.to_onnx(b, images)
+    sizes = [size_of(b, x, 0), size_of(b, x, 1), *lengths]
+    if 0 in x.dims:
+        return IMAGE.from_onnx(b, b.zeros(sizes, x.dtype))
+    factors = [new // old for new, old in zip(wanted, x.dims[2:], strict=True) if new and old and new % old == 0]
+    if len(factors) == 2:  # ONNX Runtime's fast path, even where the batch is not known.
+        return IMAGE.from_onnx(b, b.emit("Resize", x, None, b.const([1, 1, *factors], FLOAT32), **attrs))
+    return IMAGE.from_onnx(b, b.emit("Resize", x, None, None, b.vector(sizes), **attrs))
+
+
+@op("ResizeBicubic")
+def resize_bicubic(b: Builder, images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
+    images, lengths = _checked(b, images, size, align_corners and half_pixel_centers)
+    taps = np.arange(-1, 3)
+    for axis, length in enumerate(lengths, 1):
+        old, shift = b.dim(images, axis), 0.5 if half_pixel_centers else 0
+        positions = b.unsqueeze((_counting(b, length) + shift) * _scale(b, old, length, align_corners) - shift, 1)
+        whole = b.emit("Floor", positions)
+        fraction = b.emit("Round", (positions - whole) * _CUBIC_STEPS) / _CUBIC_STEPS
+        weights = _keys_cubic(b, b.emit("Abs", fraction - taps), -0.5 if half_pixel_centers else -0.75)
+        sources = b.cast(whole, INT64) + taps
+        if half_pixel_centers:
+            weights = _normalized(b, b.where((sources >= 0) & (sources < old), weights, 0))
+        images = _blend(b, images, axis, sources, weights)
+    return images
+
+
+@op("ResizeArea")
+def resize_area(b: Builder, images: Value, size: Value, *, align_corners: bool) -> Value:
+    images, lengths = _checked(b, images, size)
+    for axis, length in enumerate(lengths, 1):
+        scale = _scale(b, b.dim(images, axis), length, align_corners)
+        steps = b.unsqueeze(_counting(b, length), 1)
+        start, stop = steps * scale, (steps + 1) * scale
+        sources = b.emit("Floor", start) + _counting(b, b.emit("Ceil", scale) + 2)
+        covered = b.maximum(b.minimum(sources + 1, stop) - b.maximum(sources, start), 0)
+        images = _blend(b, images, axis, b.cast(sources, INT64), covered / scale)
+    return images
+
+
+@op("ScaleAndTranslate")
+def scale_and_translate(
+    b: Builder, images: Value, size: Value, scale: Value, translation: Value, *, kernel_type: str, antialias: bool
+) -> Value:
+    if kernel_type.lower() not in _KERNELS:
+        raise UnsupportedError(f"its kernel_type {kernel_type!r} is not supported")
+    radius, kernel = _KERNELS[kernel_type.lower()]
+    images, lengths = _checked(b, images, size)
+    b.require(scale > 0, "its scale must be positive")
+    for axis, length in enumerate(lengths, 1):
+        old = b.cast(b.dim(images, axis), FLOAT32)
+        inverse = b.emit("Reciprocal", b.emit("Gather", scale, axis - 1))
+        stretch = b.maximum(inverse, 1) if antialias else b.const(1.0)
+        shift = -inverse * b.emit("Gather", translation, axis - 1)
+        centres, reach = b.unsqueeze((_counting(b, length) + 0.5) * inverse + shift, 1), stretch * radius
+        first = b.minimum(b.maximum(b.emit("Ceil", centres - reach - 0.5), 0), old - 1)
+        last = b.minimum(b.maximum(b.emit("Floor", centres + reach - 0.5), 0), old - 1)
+        sources = first + _counting(b, b.minimum(2 * b.emit("Ceil", reach) + 1, old))
+        weights = kernel(b, b.emit("Abs", (sources + 0.5 - centres) * b.emit("Reciprocal", stretch)))
+        weights = b.where((sources <= last) & (centres >= 0) & (centres <= old), weights, 0)
+        images = _blend(b, images, axis, b.cast(b.minimum(sources, last), INT64), _normalized(b, weights))
+    return images
+
+
+def _keys_cubic(b: Builder, x: Value, a: float = -0.5) -> Value:
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
+    return b.where(x < 1, near, b.where(x < 2, far, 0))
+
+
+def _mitchell_cubic(b: Builder, x: Value) -> Value:
+    near, far = (7 / 6 * x - 2) * x * x + 8 / 9, ((-7 / 18 * x + 2) * x - 10 / 3) * x + 16 / 9
+    return b.where(x < 1, near, b.where(x < 2, far, 0))
+
+
+def _lanczos(b: Builder, x: Value, radius: int) -> Value:
+    angle = x * math.pi
+    weights = radius * b.emit("Sin", angle) * b.emit("Sin", angle / radius) / (angle * angle)
+    return b.where(x > radius, 0, b.where(x <= 1e-3, 1, weights))
+
+
+# Each with its radius. They take distances, which are not negative.
+_KERNELS: dict[str, tuple[float, Callable[[Builder, Value], Value]]] = {
+    "lanczos1": (1, lambda b, x: _lanczos(b, x, 1)),
+    "lanczos3": (3, lambda b, x: _lanczos(b, x, 3)),
+    "lanczos5": (5, lambda b, x: _lanczos(b, x, 5)),
+    "gaussian": (1.5, lambda b, x: b.where(x < 1.5, b.emit("Exp", -2 * x * x), 0)),
+    "box": (1, lambda b, x: (b.cast(x < 0.5, FLOAT32) + b.cast(x <= 0.5, FLOAT32)) / 2),
+    "triangle": (1, lambda b, x: b.maximum(1 - x, 0)),
+    "keyscubic": (2, _keys_cubic),
+    "mitchellcubic": (2, _mitchell_cubic),
+}
+
+
+def _checked(b: Builder, images: Value, size: Value, contradictory: bool = False) -> tuple[Value, list[Value]]:
+    if contradictory:
+        raise InputError("align_corners and half_pixel_centers cannot both be set")
+    images = of_rank(b, images, 4, "images")
+    if 0 in images.dims[1:3]:
+        raise InputError("its images have no pixels")
+    return images, target_size(b, size)
+
+
+def _scale(b: Builder, old: Value, new: Value, align_corners: bool) -> Value:
+    if align_corners:
+        corner = b.cast(new > 1, INT64)
+        old, new = old - corner, new - corner
+    return b.cast(old, FLOAT32) / b.cast(new, FLOAT32)
+
+
+def _counting(b: Builder, count: Value) -> Value:
+    return b.cast(b.arange(count), FLOAT32)
+
+
+def _normalized(b: Builder, weights: Value) -> Value:
+    total = b.emit("ReduceSum", weights, b.vector([1]))
+    return b.where(b.emit("Abs", total) >= _LEAST_WEIGHT, weights / total, 0)
+
+
+def _blend(b: Builder, images: Value, axis: int, sources: Value, weights: Value) -> Value:
+    """Weighted sums of rows or columns. `sources` and `weights` are [new length, taps]."""
+    images = b.cast(images, FLOAT32)
+    sources = b.minimum(b.maximum(sources, 0), b.dim(images, axis) - 1)
+    terms = b.emit("Gather", images, sources, axis=axis) * b.unsqueeze(weights, *range(2, 5 - axis))
+    return b.emit("ReduceSum", terms, b.vector([axis + 1]), keepdims=0)
