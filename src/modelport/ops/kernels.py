@@ -65,8 +65,9 @@ def _kernels() -> dict[str, dict[str, set[str]]]:
     for kernel in get_all_opkernel_def():
         first, last = kernel.version_range
         if kernel.provider == "CPUExecutionProvider" and not kernel.domain and first <= OPSET <= last:
+            variables = table[kernel.op_name]  # Listed even if all its types are fixed.
             for variable, types in kernel.type_constraints.items():
-                table[kernel.op_name][variable].update(types)
+                variables[variable].update(types)
     return table
 
 
