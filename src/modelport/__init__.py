@@ -9,6 +9,7 @@ from modelport.errors import FetchError, FormatError, InputError, LimitError, Mo
 from modelport.limits import Limits
 
 if TYPE_CHECKING:
+    from modelport.builder import SavedModelBuilder
     from modelport.checking import Report, check
     from modelport.formats.package import Finding
     from modelport.formats.tensorflow.names import (
@@ -49,6 +50,7 @@ _HOMES = {
     "Finding": "formats.package",
     "Model": "model",
     "Report": "checking",
+    "SavedModelBuilder": "builder",
     "Signature": "graph.ir",
     "TensorSpec": "graph.ir",
     "check": "checking",
@@ -82,6 +84,7 @@ __all__ = [
     "Model",
     "ModelportError",
     "Report",
+    "SavedModelBuilder",
     "Signature",
     "TensorSpec",
     "UnsupportedError",

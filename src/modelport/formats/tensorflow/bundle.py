@@ -27,7 +27,7 @@ BUNDLE_VERSION = 1
 
 _SLICE_MARK = b"\0"
 _BIG_ENDIAN = 1
-_MOST_SHARDS = 100_000  # File names have five digits for them.
+MOST_SHARDS = 100_000  # File names have five digits for them.
 _GET_IT_AGAIN = "Copy or download the checkpoint's files again, all from the same save."
 
 
@@ -88,7 +88,7 @@ class Bundle:
         header = messages.decode("BundleHeader", self._table[b""], f"the header of {self.place}", self._limits)
         if header.version.min_consumer > BUNDLE_VERSION:
             raise UnsupportedError(f"{self.place} needs a reader of version {header.version.min_consumer}, not 1")
-        if not 0 <= header.num_shards < _MOST_SHARDS:
+        if not 0 <= header.num_shards < MOST_SHARDS:
             raise FormatError(f"{self.place} is damaged: it claims {header.num_shards:,} shards")
         return header
 

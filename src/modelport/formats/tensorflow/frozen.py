@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +28,7 @@ OLD_TFJS_FILE = "tensorflowjs_model.pb"
 OLD_TFJS_MANIFEST = "weights_manifest.json"
 
 _TABLE_FILLERS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2")
-_TABLE_INIT_NODE = "init_all_tables"
+TABLE_INIT_NODE = "init_all_tables"
 
 
 def read_frozen(source: Source, name: str, message: Message, options: ReadOptions) -> Package:
@@ -59,8 +60,8 @@ def read_frozen(source: Source, name: str, message: Message, options: ReadOption
 
 
 def _initializers(nodes: dict[str, Node]) -> tuple[str, ...]:
-    if _TABLE_INIT_NODE in nodes:
-        return (_TABLE_INIT_NODE,)
+    if TABLE_INIT_NODE in nodes:
+        return (TABLE_INIT_NODE,)
     fillers = [name for name, node in nodes.items() if node.op in _TABLE_FILLERS]
     fed = {"Placeholder", "RestoreV2"}
     if any(node.op in fed for node in ordered(nodes, fillers)):
@@ -116,7 +117,7 @@ def _with_manifest(source: Source, name: str, graph: Graph, blank: list[str], op
     )
 
 
-def describe_signatures(package: Package) -> dict[str, Any]:
+def describe_model(signatures: Mapping[str, Signature], labels: Sequence[str] | None) -> dict[str, Any]:
     """The metadata that a written graph carries, since a GraphDef has no place for signatures or labels."""
 
     def side(specs: Any) -> dict[str, Any]:
@@ -125,11 +126,11 @@ def describe_signatures(package: Package) -> dict[str, Any]:
             for key, spec in specs.items()
         }
 
-    signatures = {
+    described = {
         name: {"inputs": side(s.inputs), "outputs": side(s.outputs), "method": s.method}
-        for name, s in package.signatures.items()
+        for name, s in signatures.items()
     }
-    return {"signatures": signatures, "labels": None if package.labels is None else list(package.labels)}
+    return {"signatures": described, "labels": None if labels is None else list(labels)}
 
 
 def _with_metadata(package: Package, node: Node, place: str, options: ReadOptions) -> Package:
@@ -140,7 +141,7 @@ def _with_metadata(package: Package, node: Node, place: str, options: ReadOption
         return {
             key: TensorSpec(
                 str(Ref(graph.nodes[Ref.parse(name).node].name, Ref.parse(name).output)),
-                dtype and dtypes.from_tensorflow(dtype),
+                None if dtype is None else dtypes.from_tensorflow(dtype),
                 None if shape is None else tuple(None if size is None else int(size) for size in shape),
             )
             for key, (name, dtype, shape) in specs.items()

@@ -1,7 +1,6 @@
 """The parts of TensorFlow's protobuf messages that modelport uses.
 
-They are built from a table, in a pool and a package of their own, so they work with any protobuf runtime and beside
-TensorFlow's. A map is declared as the list of entries that it is on the wire, which keeps written bytes reproducible.
+A map is declared as the list of entries that it is on the wire, which keeps written bytes reproducible.
 """
 
 from __future__ import annotations
@@ -10,18 +9,17 @@ import re
 from functools import cache
 from typing import Any, TypeAlias
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from modelport.errors import FormatError, printable
 from modelport.limits import Limits
+from modelport.protos import message_classes
 
 Message: TypeAlias = Any
 
 PACKAGE = "modelport.tensorflow"
 ASSET_TYPE_URL = "type.googleapis.com/tensorflow.AssetFileDef"
 
-# Each field is `number:name:type`. `*` marks a repeated field, and `|` a member of the message's one `oneof`.
 MESSAGES = {
     "Dim": "1:size:int64",
     "TensorShape": "2:dim:*Dim 3:unknown_rank:bool",
@@ -36,15 +34,13 @@ MESSAGES = {
     "StringEntry": "1:key:string 2:value:string",
     "NameAttrList": "1:name:string 2:attr:*AttrEntry",
     "NodeDef": "1:name:string 2:op:string 3:input:*string 5:attr:*AttrEntry",
-    "DtypeAndShape": "1:dtype:DataType 2:shape:TensorShape",
     "ArgDef": """1:name:string 3:type:DataType 4:type_attr:string 5:number_attr:string 6:type_list_attr:string
-        7:handle_data:*DtypeAndShape 16:is_ref:bool""",
+        16:is_ref:bool""",
     "AttrDef": "1:name:string 2:type:string 3:default_value:AttrValue",
     "OpDef": """1:name:string 2:input_arg:*ArgDef 3:output_arg:*ArgDef 4:attr:*AttrDef 17:is_stateful:bool
         20:control_output:*string""",
     "OpList": "1:op:*OpDef",
-    "FunctionDef": """1:signature:OpDef 3:node_def:*NodeDef 4:ret:*StringEntry 5:attr:*AttrEntry
-        6:control_ret:*StringEntry""",
+    "FunctionDef": "1:signature:OpDef 3:node_def:*NodeDef 4:ret:*StringEntry 6:control_ret:*StringEntry",
     "FunctionDefLibrary": "1:function:*FunctionDef",
     "VersionDef": "1:producer:int32 2:min_consumer:int32",
     "GraphDef": "1:node:*NodeDef 2:library:FunctionDefLibrary 4:versions:VersionDef",
@@ -67,39 +63,14 @@ MESSAGES = {
         5:any_list:|AnyList""",
     "CollectionEntry": "1:key:string 2:value:CollectionDef",
     "VariableDef": """1:variable_name:string 2:initializer_name:string 3:snapshot_name:string 5:is_resource:bool
-        6:initial_value_name:string 7:trainable:bool""",
+        7:trainable:bool""",
     "SaverDef": """1:filename_tensor_name:string 2:save_tensor_name:string 3:restore_op_name:string
         7:version:CheckpointFormatVersion""",
-    "MetaInfoDef": """2:stripped_op_list:OpList 4:tags:*string 5:tensorflow_version:string
-        6:tensorflow_git_version:string 7:stripped_default_attrs:bool""",
+    "MetaInfoDef": "2:stripped_op_list:OpList 4:tags:*string 5:tensorflow_version:string",
     "MetaGraphDef": """1:meta_info_def:MetaInfoDef 2:graph_def:GraphDef 3:saver_def:SaverDef
-        4:collection_def:*CollectionEntry 5:signature_def:*SignatureEntry 6:asset_file_def:*AssetFileDef
-        7:object_graph_def:SavedObjectGraph""",
+        4:collection_def:*CollectionEntry 5:signature_def:*SignatureEntry 6:asset_file_def:*AssetFileDef""",
     "SavedModel": "1:saved_model_schema_version:int64 2:meta_graphs:*MetaGraphDef",
-    # The object graph, which `tf.saved_model.load` rebuilds Python objects from.
-    "ObjectReference": "1:node_id:int32 2:local_name:string",
-    "SavedUserObject": "1:identifier:string 2:version:VersionDef",
-    "SavedAsset": "1:asset_file_def_index:int32",
-    "SavedVariable": "1:dtype:DataType 2:shape:TensorShape 3:trainable:bool 6:name:string",
-    "SavedBareConcreteFunction": """1:concrete_function_name:string 2:argument_keywords:*string
-        3:allowed_positional_arguments:int64""",
-    "SavedResource": "1:device:string",
-    "SavedObject": """1:children:*ObjectReference 15:dependencies:*ObjectReference 4:user_object:|SavedUserObject
-        5:asset:|SavedAsset 7:variable:|SavedVariable 8:bare_concrete_function:|SavedBareConcreteFunction
-        10:resource:|SavedResource""",
-    "TensorSpecProto": "1:name:string 2:shape:TensorShape 3:dtype:DataType",
-    "TupleValue": "1:values:*StructuredValue",
-    "StructuredEntry": "1:key:string 2:value:StructuredValue",
-    "DictValue": "1:fields:*StructuredEntry",
-    "StructuredValue": "33:tensor_spec_value:|TensorSpecProto 52:tuple_value:|TupleValue 53:dict_value:|DictValue",
-    "SavedConcreteFunction": """2:bound_inputs:*int32 3:canonicalized_input_signature:StructuredValue
-        4:output_signature:StructuredValue""",
-    "ConcreteFunctionEntry": "1:key:string 2:value:SavedConcreteFunction",
-    "SavedObjectGraph": "1:nodes:*SavedObject 2:concrete_functions:*ConcreteFunctionEntry",
     # Checkpoints.
-    "SerializedTensor": "1:name:string 2:full_name:string 3:checkpoint_key:string",
-    "TrackableObject": "1:children:*ObjectReference 2:attributes:*SerializedTensor",
-    "TrackableObjectGraph": "1:nodes:*TrackableObject",
     "Extent": "1:start:int64 2:length:|int64",
     "TensorSlice": "1:extent:*Extent",
     "BundleHeader": "1:num_shards:int32 2:endianness:int32 3:version:VersionDef",
@@ -126,40 +97,12 @@ _SPELLED_OUT_ANY = re.compile(r"^[ \t]*\[(type\.googleapis\.com/[\w.]+)\]", re.M
 
 
 @cache
-def _pool() -> descriptor_pool.DescriptorPool:
-    field_kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="modelport/tensorflow.proto", package=PACKAGE, syntax="proto3")
-    for name, values in ENUMS.items():
-        enum = file.enum_type.add(name=name)
-        for label, value in values.items():
-            enum.value.add(name=label, number=value)
-    for name, fields in MESSAGES.items():
-        message = file.message_type.add(name=name)
-        if "|" in fields:
-            message.oneof_decl.add(name="kind")
-        for number, field_name, spelling in (text.split(":") for text in fields.split()):
-            field = message.field.add(name=field_name, number=int(number))
-            field.label = field_kinds.LABEL_REPEATED if spelling[0] == "*" else field_kinds.LABEL_OPTIONAL
-            if spelling[0] == "|":
-                field.oneof_index = 0
-            kind = spelling.lstrip("*|")
-            if kind.islower():
-                field.type = getattr(field_kinds, f"TYPE_{kind.upper()}")
-            else:
-                field.type = field_kinds.TYPE_ENUM if kind in ENUMS else field_kinds.TYPE_MESSAGE
-                field.type_name = f".{PACKAGE}.{kind}"
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
-
-
-@cache
-def _class(kind: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"{PACKAGE}.{kind}"))
+def _classes() -> dict[str, Any]:
+    return message_classes(PACKAGE, MESSAGES, ENUMS)
 
 
 def new(kind: str, /, **fields: Any) -> Message:
-    return _class(kind)(**fields)
+    return _classes()[kind](**fields)
 
 
 def as_dict(entries: Message) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def read_signatures(
 
 
 def _flattened(entries: Message) -> Iterator[tuple[str, Message]]:
-    """Each dense tensor. A sparse or ragged one is several, under `key/part`."""
+    """Each dense tensor. A sparse or ragged one is several, under the keys that `tf.saved_model.load` gives."""
     pending = list(messages.as_dict(entries).items())[::-1]
     while pending:
         key, info = pending.pop()
@@ -79,9 +79,10 @@ def _flattened(entries: Message) -> Iterator[tuple[str, Message]]:
                 for part in ("indices", "values", "dense_shape"):
                     dtype = info.dtype if part == "values" else dtypes.tensorflow_number(dtypes.INT64)
                     name = getattr(info.coo_sparse, f"{part}_tensor_name")
-                    yield f"{key}/{part}", messages.new("TensorInfo", name=name, dtype=dtype)
+                    yield f"{key}_{part}", messages.new("TensorInfo", name=name, dtype=dtype)
             case "composite_tensor":
-                pending += [(f"{key}/{n}", part) for n, part in enumerate(info.composite_tensor.components)][::-1]
+                parts = enumerate(info.composite_tensor.components)
+                pending += [(f"{key}_component_{number}", part) for number, part in parts][::-1]
             case _:
                 yield key, info
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
@@ -30,17 +30,6 @@ LEAST_LISTED_ELEMENTS = 1024
 _BYTE = np.dtype(np.uint8)
 
 
-@dataclass(frozen=True)
-class SavedModelExtras:
-    """What a SavedModel holds beyond the IR, for writing it again."""
-
-    tags: tuple[str, ...] = (names.SERVING,)
-    collections: Mapping[str, tuple[str, ...]] | None = None
-    """Names of nodes or tensors. Without `trainable_variables`, the writer decides what can be trained."""
-    object_graph: Weight | None = None
-    """The checkpoint's description of the Python objects that it was saved from."""
-
-
 def read_saved_model(source: Source, name: str, message: Message, options: ReadOptions) -> Package:
     place = source.store.describe(name)
     if not message.meta_graphs:
@@ -48,7 +37,7 @@ def read_saved_model(source: Source, name: str, message: Message, options: ReadO
     meta_graph = metagraph.choose_meta_graph(message.meta_graphs, options.tags, place)
     bundle = _open_variables(source, options)
     stored = dict(bundle.weights) if isinstance(bundle, Bundle) else {}
-    object_graph = stored.pop(OBJECT_GRAPH_KEY, None)
+    stored.pop(OBJECT_GRAPH_KEY, None)
     is_weight = _is_large if stored else is_frozen_weight
     info = meta_graph.meta_info_def
     reader = GraphReader(meta_graph.graph_def, place, options.limits, info.stripped_op_list.op, is_weight)
@@ -92,7 +81,6 @@ def read_saved_model(source: Source, name: str, message: Message, options: ReadO
             "assets": list(assets),
         },
         warnings=[*warnings, *(bundle.warnings if isinstance(bundle, Bundle) else ())],
-        native=SavedModelExtras(object_graph=object_graph),
         files=[name, *own_files, *assets],
     )
 
