@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from modelport.errors import InputError, UnsupportedError, listing
-from modelport.formats.package import ImageRecipe
+from modelport.errors import FormatError, InputError, UnsupportedError, listing
 from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import STRING, Array
-from modelport.graph.ir import Shape, TensorSpec
+from modelport.graph.ir import Shape, Signature, TensorSpec
 from modelport.graph.signatures import choose_signature
 from modelport.images import ImageInput, NotAnImageError, takes_images
 from modelport.inputs import _find, _spec_of
 from modelport.json_arrays import from_json, parse_json
+from modelport.storage import decode_text
 
 if TYPE_CHECKING:
     from modelport.model import Model
@@ -39,22 +38,23 @@ class FileOptions:
 class InputReader:
     """Makes arrays for the inputs of one signature. Safe to use from many threads."""
 
-    def __init__(self, model: Model, specs: Mapping[str, TensorSpec], options: FileOptions) -> None:
-        self.specs = specs
-        self.options = options
-        self._model = model
-        self._recipe: ImageRecipe | None = model._package.image_recipe
-        self.assumed_ranges: dict[str, tuple[float, float]] = {}
-        """By input, the pixel ranges that had to be assumed so far."""
-
-    @classmethod
-    def of(cls, model: Model, signature: str | None, options: FileOptions) -> InputReader:
+    def __init__(self, model: Model, signature: str | None, options: FileOptions) -> None:
         if model._package.graph is None:
             raise UnsupportedError(f"this {model.format} model cannot be run: {model._package.why_not_runnable}")
         signatures = model.signatures
-        if not signatures and signature is None:
-            return cls(model, {}, options)
-        return cls(model, signatures[choose_signature(signatures, signature)].inputs, options)
+        declared = signatures or signature is not None
+        self.signature = signatures[choose_signature(signatures, signature)] if declared else Signature({}, {})
+        self.specs = self.signature.inputs
+        self.options = options
+        self.assumed_ranges: dict[str, tuple[float, float]] = {}
+        """By input, the pixel ranges that had to be assumed so far."""
+        self._model = model
+
+    @property
+    def takes_examples(self) -> bool:
+        """Whether the one input is serialized tf.Example records, as that of a classify or regress signature is."""
+        is_one_string = [spec.dtype for spec in self.specs.values()] == [STRING]
+        return is_one_string and self.signature.method.endswith(("/classify", "/regress"))
 
     def spec(self, name: str) -> TensorSpec:
         """Of a signature key or of any tensor in the graph."""
@@ -76,7 +76,7 @@ class InputReader:
             if suffix not in ARRAY_SUFFIXES or self.options.raw:
                 name = name or self.only_input(str(path))
                 return {name: self._read_whole(path, name)}
-            content = _read_numpy(path) if suffix in NUMPY_SUFFIXES else parse_json(path.read_bytes(), _quoted(path))
+            content = _read_numpy(path) if suffix in NUMPY_SUFFIXES else parse_json(read_text(path), _quoted(path))
         except OSError as error:
             raise InputError(f"{_quoted(path)} cannot be read: {error.strerror or error}") from None
         if not isinstance(content, dict):
@@ -103,7 +103,8 @@ class InputReader:
             return self.array(name, read_text(path).removesuffix("\n") if is_text else path.read_bytes())
         path.stat()  # A mistyped name should not be reported as a wrong kind of file.
         try:
-            image_input = ImageInput.of(name, spec, self._recipe, self.options.pixel_range, self.options.size)
+            recipe = self._model._package.image_recipe
+            image_input = ImageInput.of(name, spec, recipe, self.options.pixel_range, self.options.size)
             array = image_input.load(path)
         except InputError as error:
             if takes_images(spec) and not isinstance(error, NotAnImageError):
@@ -141,11 +142,8 @@ def _read_numpy(path: Path) -> Array | dict[str, Array]:
 
 
 def read_text(path: Path) -> str:
+    """Without a byte order mark, and with plain line ends."""
     try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise not_utf8(path) from None
-
-
-def not_utf8(path: Path) -> InputError:
-    return InputError(f"{_quoted(path)} is not UTF-8 text: save it again with that encoding")
+        return decode_text(path.read_bytes(), _quoted(path)).replace("\r\n", "\n")
+    except FormatError as error:  # The fault is this input's, not the model's.
+        raise InputError(str(error)) from None

@@ -1,4 +1,4 @@
-"""What `inspect` shows of a model, as plain data. No weight is read."""
+"""What `inspect` shows of a model, as plain data. No weight is read, but for small local ones that may be shapes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from modelport.formats.package import Package
 from modelport.graph.dtypes import STRING, name_of
-from modelport.graph.ir import UNSUPPORTED_OP, Graph, Ref, Signature, TensorSpec
+from modelport.graph.ir import UNSUPPORTED_OP, Graph, Ref, Shape, Signature, TensorSpec
 from modelport.graph.traversal import all_nodes
 from modelport.graph.weights import Weight
 from modelport.ops.custom import CustomOp
@@ -37,7 +37,7 @@ def summarize(package: Package, custom_ops: Mapping[str, CustomOp]) -> dict[str,
                 "outputs": {key: _describe_spec(spec) for key, spec in signature.outputs.items()},
                 "unsupported_ops": sorted(unsupported[name]),
             }
-            for name, signature in with_inferred_outputs(package).items()
+            for name, signature in with_inferred_outputs(package, custom_ops).items()
         },
         "labels": None if package.labels is None else list(package.labels),
         "image": recipe and {"pixel_range": list(recipe.pixel_range), "centre_crop": recipe.centre_crop},
@@ -64,14 +64,14 @@ def list_weights(package: Package) -> list[dict[str, Any]]:
     ]
 
 
-def with_inferred_outputs(package: Package) -> dict[str, Signature]:
+def with_inferred_outputs(package: Package, custom_ops: Mapping[str, CustomOp]) -> dict[str, Signature]:
     """The signatures, with the output types and shapes that the file leaves out, where they can be worked out."""
     outputs = [spec for signature in package.signatures.values() for spec in signature.outputs.values()]
     if package.graph is None or all(spec.dtype is not None and spec.shape is not None for spec in outputs):
         return dict(package.signatures)
     from modelport.ops.inference import infer_facts
 
-    facts = infer_facts(package.graph)
+    facts = infer_facts(package.graph, custom_ops=custom_ops)
 
     def completed(spec: TensorSpec) -> TensorSpec:
         fact = facts.get(Ref.parse(spec.name))
@@ -84,6 +84,15 @@ def with_inferred_outputs(package: Package) -> dict[str, Signature]:
         name: replace(signature, outputs={key: completed(spec) for key, spec in signature.outputs.items()})
         for name, signature in package.signatures.items()
     }
+
+
+def example_shape(shape: Shape) -> tuple[int, ...]:
+    """A batch of one. Other free dimensions get a size that survives the strides of most networks."""
+    if shape is None:
+        return (1,)
+    is_picture = len(shape) == 3 and shape[:2] == (None, None) and shape[2] in (1, 3)
+    first, free = (256, 256) if is_picture else (1, 256 if len(shape) == 4 else 32)
+    return tuple(size if size is not None else free if axis else first for axis, size in enumerate(shape))
 
 
 def _unsupported(graph: Graph, signature: Signature, custom_ops: Mapping[str, CustomOp]) -> dict[str, str]:

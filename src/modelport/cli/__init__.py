@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "List everything that is wrong with a model's files, weights and graph.",
     "pull": "Download a model with all its files.",
     "run": "Run a model on one input, or on a folder or table of them.",
+    "serve": "Serve a model over TensorFlow Serving's REST API.",
 }
 
 EXIT_FAILURE = 1

@@ -78,7 +78,7 @@ def read_inputs(
     """The arrays that the arguments stand for, by input name."""
     from modelport.input_files import FileOptions, InputReader
 
-    return read_arguments(InputReader.of(model, signature, FileOptions(pixel_range=pixel_range)), arguments, texts)
+    return read_arguments(InputReader(model, signature, FileOptions(pixel_range=pixel_range)), arguments, texts)
 
 
 def read_arguments(reader: InputReader, arguments: Sequence[str], texts: Sequence[str]) -> dict[str, Array]:

@@ -35,11 +35,11 @@ _LAID_OUT = frozenset(
 def command(source: str, with_weights: bool, as_json: bool, loading: Loading) -> None:
     """Show a model's format, inputs, outputs, layers and ops, and how to call it from Python.
 
-    MODEL is a folder, a file, an archive or a URL. Its weights are not read.
+    MODEL is a folder, a file, an archive or a URL. No weights are downloaded.
     """
     from modelport.summary import list_weights
 
-    model = loading.load(source)
+    model = loading.load(source, download=False)
     summary = model.summary()
     if with_weights:
         summary["weights"] = list_weights(model._package)
@@ -175,8 +175,10 @@ def _literal(text: str) -> str:
 def _python_call(source: str, loading: Loading, model: Model) -> list[str]:
     from modelport.graph.dtypes import STRING
     from modelport.graph.ir import DEFAULT_SIGNATURE
+    from modelport.storage.names import without_secrets
+    from modelport.summary import example_shape
 
-    arguments = _literal(source)
+    arguments = _literal(without_secrets(source) if "://" in source else source)
     arguments += f", weights={_literal(loading.weights)}" if loading.weights else ""
     arguments += f", tags={_literal(','.join(loading.tags))}" if loading.tags else ""
     if model._package.graph is None or not model.signatures:
@@ -184,7 +186,7 @@ def _python_call(source: str, loading: Loading, model: Model) -> list[str]:
     name = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in model.signatures else next(iter(model.signatures))
     entries = []
     for key, spec in model.signatures[name].inputs.items():
-        shape = _example_shape(spec.shape)
+        shape = example_shape(spec.shape)
         if spec.dtype == STRING:
             value = f'np.full({shape}, b"", object)'
         else:
@@ -200,12 +202,3 @@ def _python_call(source: str, loading: Loading, model: Model) -> list[str]:
         *entries,
         f"}}{chosen})",
     ]
-
-
-def _example_shape(shape: tuple[int | None, ...] | None) -> tuple[int, ...]:
-    """A batch of one. Other free dimensions get a size that survives the strides of most networks."""
-    if shape is None:
-        return (1,)
-    is_picture = len(shape) == 3 and shape[:2] == (None, None) and shape[2] in (1, 3)
-    first, free = (256, 256) if is_picture else (1, 256 if len(shape) == 4 else 32)
-    return tuple(size if size is not None else free if axis else first for axis, size in enumerate(shape))

@@ -33,10 +33,11 @@ class Loading:
     threads: int | None = None
     limits: Limits = field(default_factory=Limits)
 
-    def load(self, source: str) -> Model:
+    def load(self, source: str, *, download: bool = True) -> Model:
+        """Remote weights come now, under a progress bar, or without `download` when they are needed."""
         from modelport.model import load
 
-        return load(source, progress=download_progress(), **vars(self))
+        return load(source, progress=download_progress() if download else None, **vars(self))
 
 
 def _parse_headers(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> dict[str, str]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 SINGLE_SUFFIXES = (".npz", ".json")
 ROW_OUTPUT_SUFFIXES = (".jsonl", ".ndjson", ".csv")
 TABLE_SUFFIXES = (*ROW_OUTPUT_SUFFIXES, ".tsv")
-ONLY_FOR_BATCHES = ("resume", "batch_size", "keep", "decimal", "ray_address")
+ONLY_FOR_BATCHES = ("resume", "batch_size", "columns", "keep", "decimal", "ray_address")
 ONLY_FOR_ONE_RUN = ("texts", "top", "profile")
 
 
@@ -62,6 +62,13 @@ ONLY_FOR_ONE_RUN = ("texts", "top", "profile")
 @click.option("--profile", is_flag=True, help="Show where the time goes, on standard error.")
 @click.option("--resume", is_flag=True, help="Batch: continue a run that was stopped.")
 @click.option("--batch-size", type=click.IntRange(min=1), metavar="N", help="Batch: inputs for each call of the model.")
+@click.option(
+    "--column",
+    "columns",
+    metavar="[NAME=]COLUMN",
+    multiple=True,
+    help="Batch: a column of the table that feeds this input. Repeatable.",
+)
 @click.option("--keep", metavar="COLUMN", multiple=True, help="Batch: copy this column to the results. Repeatable.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="Batch: the decimal mark of a CSV file.")
 @click.option(
@@ -89,7 +96,7 @@ def command(source: str, arguments: Sequence[str], loading: Loading, **options: 
     # A batch keeps the cores busy with one run each, which beats sharing every run between them.
     model = replace(loading, threads=loading.threads or (1 if is_batch else None)).load(source)
     file_options = FileOptions(pixel_range=options["pixel_range"], size=options["size"], raw=options["raw"])
-    reader = InputReader.of(model, options["signature"], file_options)
+    reader = InputReader(model, options["signature"], file_options)
     labels = read_text(options["labels"]).strip().splitlines() if options["labels"] else model.labels
     (_run_batch if is_batch else _run_once)(model, reader, labels, arguments, options)
 
@@ -145,25 +152,24 @@ def _run_once(
 def _run_batch(
     model: Model, reader: InputReader, labels: Sequence[str] | None, arguments: Sequence[str], options: dict[str, Any]
 ) -> None:
-    from modelport.batch import Tally, open_inputs, run_batch
-    from modelport.batch.job import Job
+    from modelport.batch import open_inputs, run_batch
+    from modelport.batch.job import Job, Tally
+    from modelport.batch.tables import TableOptions
 
     if not arguments or any(split_argument(argument)[0] in reader.specs for argument in arguments):
         raise click.UsageError("a batch run takes folders, patterns, files or one table, without NAME=")
     destination = options["destination"]
-    is_table = len(arguments) == 1 and arguments[0].lower().endswith(TABLE_SUFFIXES) and not options["raw"]
-    inputs = open_inputs(
-        arguments, reader, is_table=is_table, keep=options["keep"], decimal=options["decimal"], ignore=destination
-    )
+    table_options = TableOptions(columns=options["columns"], keep=options["keep"], decimal=options["decimal"])
+    inputs = open_inputs(arguments, reader, table_options, destination)
     job = Job(
         model,
         reader,
-        inputs.decoder,
+        inputs,
         signature=options["signature"],
         outputs=options["outputs"] or None,
         timeout=options["timeout"],
         labels=labels,
-        columns=inputs.columns,
+        batch_size=options["batch_size"],
         as_csv=bool(destination) and destination.suffix.lower() == ".csv",
     )
     for sentence in inputs.notes:
@@ -186,7 +192,6 @@ def _run_batch(
             destination,
             resume=options["resume"],
             overwrite=options["overwrite"],
-            batch_size=options["batch_size"],
             ray_address=options["ray_address"],
             progress=show,
         )

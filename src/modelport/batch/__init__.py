@@ -1,0 +1,97 @@
+"""Batch runs: many inputs in, one row for each out, in order and in constant memory."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import islice
+from pathlib import Path
+
+from modelport.batch.csv_input import open_csv
+from modelport.batch.files import open_files
+from modelport.batch.items import BatchInputs, Item
+from modelport.batch.job import Job, Tally
+from modelport.batch.jsonl_input import open_jsonl
+from modelport.batch.results_file import open_results, skip_finished
+from modelport.batch.tables import TableOptions
+from modelport.cores import usable_cores
+from modelport.errors import InputError, UnsupportedError
+from modelport.input_files import InputReader
+
+TABLE_READERS = {".csv": open_csv, ".tsv": open_csv, ".jsonl": open_jsonl, ".ndjson": open_jsonl}
+
+
+def open_inputs(
+    places: Sequence[str], reader: InputReader, options: TableOptions, destination: Path | None
+) -> BatchInputs:
+    """One table, or any number of folders, patterns and files."""
+    tables = [Path(place) for place in places if Path(place).suffix.lower() in TABLE_READERS and not reader.options.raw]
+    if not tables:
+        if options != TableOptions():
+            raise InputError("--column, --keep and --decimal are for a table, and the inputs are files")
+        return open_files(places, reader, destination)
+    if len(places) > 1:
+        raise InputError(f"{str(tables[0])!r} is a table, and a batch run takes one table and nothing else")
+    if destination and destination.exists() and destination.samefile(tables[0]):
+        raise InputError(f"{str(destination)!r} is the input, so it cannot take the results")
+    return TABLE_READERS[tables[0].suffix.lower()](tables[0], reader, options)
+
+
+def run_batch(
+    job: Job,
+    inputs: BatchInputs,
+    destination: Path | None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    ray_address: str | None = None,
+    progress: Callable[[Tally], None] = lambda tally: None,
+) -> Tally:
+    """Write a row for each input to `destination`, or to standard output."""
+    if job.keeps_state and (resume or ray_address):
+        raise UnsupportedError(
+            "this model keeps state from one input to the next, so they must all run in order in one process: "
+            "leave out --resume and --ray"
+        )
+    items = inputs.items()
+    with ExitStack() as stack:
+        file = sys.stdout.buffer
+        if destination:
+            file = stack.enter_context(open_results(destination, may_exist=resume or overwrite))
+        tally = skip_finished(file, job, items) if resume else Tally()
+        chunks = iter(lambda: list(islice(items, job.batch_size)), [])
+        if ray_address and tally.rows < inputs.count:
+            from modelport.batch.cluster import on_ray
+
+            results = on_ray(job, chunks, inputs.count - tally.rows, ray_address)
+        else:
+            results = _on_threads(job, chunks)
+        for rows, counted in stack.enter_context(closing(results)):
+            if not tally.rows:  # Only now, so that a model that cannot run costs no earlier results.
+                if destination:
+                    file.truncate(0)
+                file.write(job.rows.header)
+            file.write(rows)
+            file.flush()
+            tally.add(counted)
+            progress(tally)
+    return tally
+
+
+def _on_threads(job: Job, chunks: Iterator[list[Item]]) -> Generator[tuple[bytes, Tally]]:
+    """Decoders and ONNX Runtime release the interpreter lock, so threads fill the cores with one copy of the model."""
+    workers = 1 if job.keeps_state else max(1, usable_cores() // job.threads)
+    pending: deque[Future[tuple[bytes, Tally]]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for chunk in chunks:
+            pending.append(pool.submit(job, chunk))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,31 @@
+"""What every kind of batch input gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from modelport.graph.dtypes import Array
+from modelport.input_files import InputReader
+
+Decoder: TypeAlias = Callable[[InputReader, Any], dict[str, Array]]
+"""Turns an item's payload into the model's inputs, or raises InputError. It pickles, and runs on a worker."""
+
+
+class Item(NamedTuple):
+    key: tuple[Any, ...]
+    """What the result row starts with: one value for each of `BatchInputs.columns`."""
+    payload: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchInputs:
+    items: Callable[[], Iterator[Item]]
+    """Streams them, in the same order every time."""
+    count: int
+    columns: Sequence[str]
+    decoder: Decoder
+    most_per_batch: int
+    notes: Sequence[str] = ()
+    """What was skipped or taken for granted, for the user to see."""

@@ -1,0 +1,75 @@
+"""A JSON Lines file as the inputs of a batch."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from modelport.batch.items import BatchInputs, Item
+from modelport.batch.tables import MOST_ROWS_PER_BATCH, TableOptions, column_choices, open_table, row_inputs
+from modelport.errors import InputError, listing
+from modelport.graph.dtypes import Array
+from modelport.input_files import InputReader
+from modelport.json_arrays import parse_json
+
+
+def open_jsonl(path: Path, reader: InputReader, options: TableOptions) -> BatchInputs:
+    def lines() -> Iterator[tuple[int, str]]:
+        with open_table(path) as file:
+            yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+
+    def items() -> Iterator[Item]:
+        for row, (number, line) in enumerate(lines(), 1):
+            yield Item((row, *_kept(line, options.keep)), (number, line))
+
+    first = next((line.strip() for _, line in lines()), None)
+    if first is None:
+        raise InputError(f"{str(path)!r} has no rows")
+    if first in ("[", "{"):
+        raise InputError(f"{str(path)!r} spreads a JSON value over several lines, but JSON Lines has one on each line")
+    return BatchInputs(
+        items=items,
+        count=sum(1 for _ in lines()),
+        columns=["row", *options.keep],
+        decoder=_LineDecoder(column_choices(reader, options)),
+        most_per_batch=MOST_ROWS_PER_BATCH,
+    )
+
+
+def _kept(line: str, keep: Sequence[str]) -> list[Any]:
+    try:
+        record = json.loads(line) if keep else None
+    except (ValueError, RecursionError):  # The decoder says what is wrong with it.
+        record = None
+    return [record.get(column) if isinstance(record, dict) else None for column in keep]
+
+
+@dataclass(frozen=True)
+class _LineDecoder:
+    choices: Sequence[dict[str, list[str]]]
+
+    def __call__(self, reader: InputReader, payload: tuple[int, str]) -> dict[str, Array]:
+        number, line = payload
+        record = parse_json(line.rstrip(), f"line {number}")
+        try:
+            return row_inputs(reader, self._values(reader, record))
+        except InputError as error:
+            raise InputError(f"line {number}: {error}") from None
+
+    def _values(self, reader: InputReader, record: Any) -> dict[str, list[Any]]:
+        if not isinstance(record, dict):
+            if len(reader.specs) != 1:
+                raise InputError(f"expected an object with the keys {listing(reader.specs)}")
+            return {name: [record] for name in reader.specs}
+        for choice in self.choices:
+            if all(column in record for columns in choice.values() for column in columns):
+                return {name: [record[column] for column in columns] for name, columns in choice.items()}
+        if reader.takes_examples:
+            from modelport.ops.example_messages import serialize_example
+
+            return {name: [serialize_example(record)] for name in reader.specs}
+        missing = [column for columns in self.choices[0].values() for column in columns if column not in record]
+        raise InputError(f"it lacks {listing(missing)}; it has {listing(record)}. Choose keys with --column")

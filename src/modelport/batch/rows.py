@@ -1,0 +1,165 @@
+"""Result rows, as JSON Lines or CSV. Each format can also read its rows back, which is how a run resumes."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelport.classes import class_names, ranked
+from modelport.errors import UnsupportedError
+from modelport.graph.dtypes import Array
+from modelport.graph.ir import TensorSpec
+from modelport.json_arrays import to_json
+
+MOST_COLUMNS_PER_OUTPUT = 1024
+FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+OWN_FIELDS = ("label", "score", "outputs", "error")
+
+
+class RowFormat(ABC):
+    header = b""
+
+    def __init__(self, key_columns: Sequence[str], labels: Sequence[str] | None) -> None:
+        first, *kept = key_columns
+        self._key_columns = [first, *(f"input_{name}" if name in (first, *OWN_FIELDS) else name for name in kept)]
+        self._labels = labels
+
+    @abstractmethod
+    def result(self, key: Sequence[Any], outputs: Mapping[str, Array]) -> bytes: ...
+
+    @abstractmethod
+    def failure(self, key: Sequence[Any], message: str) -> bytes: ...
+
+    @abstractmethod
+    def start_of(self, key: Sequence[Any]) -> bytes:
+        """What every row for this key starts with."""
+
+    @abstractmethod
+    def whole_rows(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        """The rows in a file's lines, without a last one that was cut short."""
+
+    @abstractmethod
+    def error_in(self, row: bytes) -> str | None: ...
+
+    def _best_class(self, outputs: Mapping[str, Array]) -> dict[str, Any]:
+        for name, scores in outputs.items():
+            if names := class_names(name, outputs, self._labels):
+                (best,) = ranked(scores, 1)
+                return {"label": names[best], "score": to_json(scores.reshape(-1)[best : best + 1])[0]}
+        return {}
+
+
+class JsonRows(RowFormat):
+    def result(self, key: Sequence[Any], outputs: Mapping[str, Array]) -> bytes:
+        values = {name: to_json(array) for name, array in outputs.items()}
+        return self._line(key, {**self._best_class(outputs), "outputs": values})
+
+    def failure(self, key: Sequence[Any], message: str) -> bytes:
+        return self._line(key, {"error": message})
+
+    def start_of(self, key: Sequence[Any]) -> bytes:
+        return self._line(key, {}).removesuffix(b"}\n") + b","
+
+    def whole_rows(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        return (line for line in lines if line.endswith(b"\n"))
+
+    def error_in(self, row: bytes) -> str | None:
+        error: str | None = json.loads(row).get("error")
+        return error
+
+    def _line(self, key: Sequence[Any], fields: Mapping[str, Any]) -> bytes:
+        return json.dumps({**dict(zip(self._key_columns, key, strict=True)), **fields}).encode() + b"\n"
+
+
+class CsvRows(RowFormat):
+    """An output of a known, modest size gets a column for each value. Any other is JSON in one cell."""
+
+    def __init__(
+        self, key_columns: Sequence[str], labels: Sequence[str] | None, outputs: Mapping[str, TensorSpec | None]
+    ) -> None:
+        super().__init__(key_columns, labels)
+        self._has_label = labels is not None or {"classes", "scores"} <= outputs.keys()
+        self._sizes = {name: _column_count(spec) for name, spec in outputs.items()}
+        columns = [*self._key_columns, *(("label", "score") if self._has_label else ())]
+        taken = {*columns, "error"}
+        for name, size in self._sizes.items():
+            if size is None or size == 1:
+                columns.append(f"output_{name}" if name in taken else name)
+            else:
+                members = labels if labels is not None and len(labels) == size else range(size)
+                columns += [f"{name}[{member}]" for member in members]
+        self._width = len(columns) + 1
+        self.header = _csv_line([*columns, "error"])
+
+    def result(self, key: Sequence[Any], outputs: Mapping[str, Array]) -> bytes:
+        cells = list(key)
+        if self._has_label:
+            best = self._best_class(outputs)
+            cells += [best.get("label"), best.get("score")]
+        for name, array in outputs.items():
+            size = self._sizes[name]
+            if size is None:
+                cells.append(to_json(array, bare_nan=True))
+            elif array.size == size:
+                cells += to_json(np.reshape(array, -1), bare_nan=True)
+            else:
+                raise UnsupportedError(
+                    f"output {name!r} has {array.size} values where the model declares {size}, "
+                    "so it does not fit the columns of a CSV file: write .jsonl"
+                )
+        return _csv_line([*cells, None])
+
+    def failure(self, key: Sequence[Any], message: str) -> bytes:
+        return _csv_line([*key, *[None] * (self._width - len(key) - 1), message])
+
+    def start_of(self, key: Sequence[Any]) -> bytes:
+        return _csv_line([*key, 0]).removesuffix(b"0\n")
+
+    def whole_rows(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        parts, quotes = [], 0
+        for line in lines:
+            parts.append(line)
+            quotes += line.count(b'"')
+            if quotes % 2 == 0 and line.endswith(b"\n"):
+                yield b"".join(parts)
+                parts = []
+
+    def error_in(self, row: bytes) -> str | None:
+        if row.endswith(b',""\n'):
+            return None
+        return next(csv.reader(io.StringIO(row.decode(), newline="")))[-1]
+
+
+def _column_count(spec: TensorSpec | None) -> int | None:
+    if (
+        spec is None
+        or spec.shape is None
+        or None in spec.shape[1:]
+        or (spec.dtype is not None and spec.dtype.kind == "c")
+    ):
+        return None
+    size = math.prod(size or 1 for size in spec.shape)
+    return size if size <= MOST_COLUMNS_PER_OUTPUT and 0 not in spec.shape else None
+
+
+def _csv_line(cells: Sequence[Any]) -> bytes:
+    text = io.StringIO()
+    # Quoting all text keeps a name in one cell even where a spreadsheet splits at semicolons.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerow(map(_inert, cells))
+    return text.getvalue().encode("utf-8", "backslashreplace")
+
+
+def _inert(cell: Any) -> Any:
+    """The cell, in a form that no spreadsheet runs as a formula."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell)
+    if isinstance(cell, str) and (cell.lstrip().startswith(FORMULA_STARTS) or cell.startswith(("\t", "\r"))):
+        return f"'{cell}"
+    return "" if cell is None else cell

@@ -1,0 +1,75 @@
+"""What CSV and JSON Lines inputs share: which column feeds which input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from modelport.errors import InputError
+from modelport.graph.dtypes import STRING, Array
+from modelport.graph.ir import TensorSpec
+from modelport.input_files import InputReader
+
+MOST_ROWS_PER_BATCH = 256
+USUAL_TEXT_COLUMN = "text"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    columns: Sequence[str] = ()
+    """`INPUT=COLUMN`, or `COLUMN` for the only input. Several columns for one input make a vector."""
+    keep: Sequence[str] = ()
+    decimal: str | None = None
+
+
+def column_choices(reader: InputReader, options: TableOptions) -> list[dict[str, list[str]]]:
+    """The columns of each input: first as asked for or by its name, then any other way that is as good."""
+    asked: dict[str, list[str]] = {}
+    for entry in options.columns:
+        name, equals, column = entry.partition("=")
+        if not (equals and name in reader.specs):
+            name, column = reader.only_input("COLUMN"), entry
+        asked.setdefault(name, []).append(column)
+    choices = [{name: asked.get(name, [name]) for name in reader.specs}]
+    if not asked and [spec.dtype for spec in reader.specs.values()] == [STRING]:
+        choices.append({name: [USUAL_TEXT_COLUMN] for name in reader.specs})
+    return choices
+
+
+def row_size(spec: TensorSpec) -> int | None:
+    """How many values one example has, where that is fixed."""
+    shape = _row_shape(spec)
+    return None if shape is None else math.prod(shape)
+
+
+def _row_shape(spec: TensorSpec) -> tuple[int, ...] | None:
+    if spec.shape is None:
+        return None
+    shape = spec.shape[1:] if spec.shape[:1] in ((None,), (1,)) else spec.shape
+    known = tuple(size for size in shape if size is not None)
+    return known if len(known) == len(shape) else None
+
+
+def row_inputs(reader: InputReader, values: Mapping[str, Sequence[Any]]) -> dict[str, Array]:
+    """From the values of each input's columns. Several of them fill one example in row-major order."""
+    inputs = {}
+    for name, cells in values.items():
+        array = reader.array(name, cells[0] if len(cells) == 1 else list(cells))
+        spec = reader.specs[name]
+        if len(cells) > 1 and array.size == row_size(spec):
+            array = array.reshape([size or 1 for size in spec.shape or ()])
+        inputs[name] = array
+    return inputs
+
+
+@contextmanager
+def open_table(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise InputError(f'{str(path)!r} is not UTF-8 text: save it again as UTF-8 ("CSV UTF-8" in Excel)') from None

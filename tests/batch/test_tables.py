@@ -1,0 +1,150 @@
+import pytest
+
+from modelport.batch.numbers import parse_number
+from support.commands import STRING, identity_model, invoke, json_lines, table_model
+from support.needs import corpus_case
+
+CLEAN = 'name,price,count\ntea,1.5,2\n"nuts, salted",1250.25,4\ncafé,-0.5,1\n'
+EXPECTED = [
+    {"row": 1, "outputs": {"cost": [3.0], "echo": "tea"}},
+    {"row": 2, "outputs": {"cost": [5001.0], "echo": "nuts, salted"}},
+    {"row": 3, "outputs": {"cost": [-0.5], "echo": "café"}},
+]
+LINES = (
+    '{"name": "tea", "price": 1.5, "count": 2}\n'
+    '{"name": "nuts, salted", "price": [1250.25], "count": 4, "spare": null}\n'
+    '{"name": "café", "price": -0.5, "count": 1}\n'
+)
+SAME_ROWS = {
+    "clean.csv": CLEAN,
+    "byte order mark.csv": "\ufeff" + CLEAN,
+    "windows.csv": CLEAN.replace("\n", "\r\n"),
+    "old mac.csv": CLEAN.replace("\n", "\r"),
+    "empty rows.csv": "\n,,\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "title.csv": "Prices, March; draft\nExported 2024,,\n\n" + CLEAN,
+    "semicolons.csv": "sep=;\nname;price;count\ntea;1,5;2\nnuts, salted;1.250,25;4\ncafé;-0,5;1",
+    "quoted decimal commas.csv": 'name,price,count\ntea,"1,5",2\n"nuts, salted","1 250,25",4\ncafé,"\u22120,5",1\n',
+    "thousands.csv": CLEAN.replace("1250.25", '"1,250.25"'),
+    "tabs.tsv": "name\tprice\tcount\ntea\t1.5\t2\nnuts, salted\t1250.25\t4\ncafé\t-.5\t1.0\n",
+    "typed.csv": 'Count , NAME, note, Price,,\n2, tea ,, 1.5,,\n4, "nuts, salted",x,1.25025E3\n1,café,,-0.50 \n',
+    "joined.csv": CLEAN.replace("café", "name,price,count\ncafé"),
+    "clean.jsonl": LINES,
+    "windows.jsonl": "\ufeff\r\n" + LINES.replace("\n", "\r\n \r\n"),
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(name, content, *flags, model=None, code=0):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        result = invoke("run", model or table_model(tmp_path / "model"), tmp_path / name, *flags, code=code)
+        return json_lines(result.stdout), result.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("name", SAME_ROWS)
+def test_tables_as_people_save_them_give_the_same_rows(run, name):
+    assert run(name, SAME_ROWS[name])[0] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", CLEAN.encode("cp1252"), "not UTF-8"),
+        ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
+        ("a.csv", "", "no column 'count', 'name', 'price'"),
+        ("a.csv", "name,price,count\n", "no rows"),
+        ("a.csv", CLEAN.replace("price", "cost"), "no column 'price'. Its header seems to be 'name', 'cost', 'count'"),
+        ("a.csv", "name,price,count,price\na,1,2,3\n", "2 columns called 'price'"),
+        ("a.csv", CLEAN + '"open,1,2\nb,1,2\n', "line 5: a quoted cell"),
+        ("a.csv", "name;price;count\na;1.250;2\n", "'1.250' on line 2, which could be a fraction or"),
+        ("a.csv", 'name,price,count\na,"1,250",2\n', "'1,250' on line 2, which could be a fraction or"),
+        ("a.csv", "name;price;count\na;1.5;2\nb;1,5;2\n", "both decimal marks"),
+        ("a.jsonl", "[\n  {}\n]\n", "over several lines"),
+        ("a.jsonl", "\n", "no rows"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_table_that_leaves_doubt_is_refused_with_the_cause(run, name, content, message):
+    rows, errors = run(name, content, code=1)
+    assert rows == [] and message in errors
+
+
+@pytest.mark.parametrize(("mark", "cost"), [("point", 2.5), ("comma", 2500)])
+def test_the_decimal_mark_can_be_given(run, mark, cost):
+    assert run("a.csv", "name;price;count\na;1.250;2\n", "--decimal", mark)[0][0]["outputs"]["cost"] == [cost]
+
+
+def test_a_bad_row_is_an_error_row_and_the_rest_go_on(run):
+    rows, errors = run("a.csv", "name,price,count\na,,1\nb,5%,1\n\nc,1,5,2\nd,2,2\n", code=1)
+    assert [row.get("error") for row in rows] == [
+        "line 2: 'price' must be a number, but is empty",
+        "line 3: 'price' must be a number, but is '5%'",
+        "line 5: it has 4 cells, but the header has 3: put a cell that holds ',' in quotes",
+        None,
+    ]
+    assert "3 of 4 inputs failed" in errors
+    rows, _ = run("a.jsonl", 'Prices\n{"name": "a"}\n7\n' + LINES.replace("1.5", '"1.5"'), code=1)
+    assert [row.get("error", "")[:22] for row in rows] == [
+        *("line 1 is not valid JS", "line 2: it lacks 'coun", "line 3: expected an ob", "line 4: input 'price' "),
+        *("", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("a,b\n1.5,2\n3,4\n", []),
+        ("0,1\n1.5,2\n3,4\n", []),
+        ("1.5,2\n3,4\n", []),
+        ("Readings\n1.5,2\n3,4\n", []),
+        ("Readings\n\na;b\n1,5;2\n3;4\n", []),
+        ("1,5;2\n3;4\n", []),
+        ("id,a,b\n7,1.5,2\n8,3,4\n", ["--keep", "id"]),
+        ("b,id,a\n2,7,1.5\n4,8,3\n", ["--column", "a", "--column", "x=b"]),
+        ('x\n"[1.5, 2]"\n"[3, 4]"\n', []),
+    ],
+    ids=repr,
+)
+def test_a_vector_input_takes_several_columns(run, tmp_path, content, flags):
+    rows, _ = run("a.csv", content, *flags, model=identity_model(tmp_path / "model", -1, 2))
+    assert [row["outputs"]["y"] for row in rows] == [[1.5, 2], [3, 4]]
+
+
+def test_spare_columns_are_never_guessed_away(run, tmp_path):
+    _, errors = run("a.csv", "id,a,b\n7,1,\n8,3,4\n", model=identity_model(tmp_path / "model", -1, 2), code=1)
+    assert "nor 2 columns" in errors
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags"),
+    [
+        ("a.csv", 'text\nWell, fine; yes\n"two\r\nlines"\n', []),
+        ("a.csv", 'id,review\n1,"Well, fine; yes"\n2,"two\nlines"\n', ["--column", "review"]),
+        ("a.jsonl", '"Well, fine; yes"\n{"text": "two\\nlines"}\n', []),
+    ],
+)
+def test_text_models(run, tmp_path, name, content, flags):
+    rows, _ = run(name, content, *flags, model=identity_model(tmp_path / "model", -1, dtype=STRING))
+    assert [row["outputs"]["y"] for row in rows] == ["Well, fine; yes", "two\nlines"]
+
+
+def test_kept_columns_lead_each_row(run):
+    rows, _ = run("a.csv", "id,label,name,price,count\n007,yes,a,1,2\n", "--keep", "id", "--keep", "label")
+    assert rows == [{"row": 1, "id": "007", "input_label": "yes", "outputs": {"cost": [2], "echo": "a"}}]
+
+
+def test_objects_become_examples_for_a_regress_signature(run):
+    model = corpus_case("sm-half-plus-two-tf2-regress").model
+    rows, _ = run("a.jsonl", '{"x": 1.0}\n{"x": 4.0}\n', "--signature", "regress_x_to_y", model=model)
+    assert [row["outputs"]["outputs"] for row in rows] == [[2.5], [4]]
+
+
+@pytest.mark.parametrize("cell", ["", ".", "-", "1_0", "1,23", "12,34.5", "0,123.5", "1e", "1.2.3", "٣", "9" * 500])
+def test_what_is_no_number(cell):
+    assert parse_number(cell, ".") is None
+
+
+def test_whole_numbers_stay_exact():
+    assert parse_number("9007199254740993", ".") == 9007199254740993
