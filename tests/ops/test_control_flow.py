@@ -16,7 +16,7 @@ from modelport.formats.tensorflow.graphdef import parse_graph
 from modelport.graph.ir import Ref
 from support.ops import assert_same, case, check, each, fed, graph_case, random
 
-AWKWARD = fed([b"a\0b", b"\xff\xfe", b"", "é"])
+AWKWARD = fed([b"a\0b", b"\xff\xfe", b"", "é".encode()])
 
 
 @contextmanager
@@ -226,7 +226,7 @@ def in_tf1(build):
 
 def list_methods(x):
     ops, shape = tf.raw_ops, tf.constant([-1])
-    typed = {"element_dtype": x.dtype, "element_shape": shape}
+    typed = {"element_dtype": x.dtype, "element_shape": [2]}
     items = ops.TensorListPushBack(input_handle=ops.EmptyTensorList(max_num_elements=-1, **typed), tensor=x[0])
     items = ops.TensorListResize(input_handle=items, size=3)
     items = ops.TensorListScatterIntoExistingList(input_handle=items, tensor=x[:2], indices=[4, 1])

@@ -7,8 +7,8 @@ FIRST = random(4, 3, seed=9).array
 ops = tf.raw_ops
 
 
-def ref_variable(first, op=ops.VariableV2):
-    variable = op(shape=first.shape, dtype=first.dtype)
+def ref_variable(first):
+    variable = ops.VariableV2(shape=first.shape, dtype=first.dtype)
     tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, ops.Assign(ref=variable, value=first))
     return variable
 
@@ -32,12 +32,14 @@ def on_resource(op, first=FIRST, key="resource", **arguments):
 def assigned_in_loop_and_branch(n):
     total, odd = tf.Variable(0.0), tf.Variable(0)
 
+    def step(i):
+        total.assign_add(tf.cast(i + odd, tf.float32))
+        tf.cond(tf.equal(i % 2, 1), lambda: odd.assign_add(1), odd.read_value)
+        return [i + 1]
+
     @tf.function
     def count(n):
-        for i in tf.range(n):
-            total.assign_add(tf.cast(i, tf.float32) + tf.cast(odd, tf.float32))
-            if i % 2 == 1:
-                odd.assign_add(1)
+        tf.while_loop(lambda i: i < n, step, [0])
         return total.read_value(), odd.read_value()
 
     return count(n)
@@ -46,12 +48,12 @@ def assigned_in_loop_and_branch(n):
 def ref_in_branch(flag):
     variable = ref_variable(FIRST)
     untaken, taken = ops.RefSwitch(data=variable, pred=flag)
-    return ops.Merge(inputs=[tf.identity(untaken), ops.AssignAdd(ref=ops.RefIdentity(input=taken), value=FIRST)])
+    return ops.Merge(inputs=[tf.identity(untaken), ops.AssignAdd(ref=taken, value=FIRST)])
 
 
 ROWS = {"indices": fed([3, 0]), "updates": random(2, 3)}
 REPEATED = {"indices": fed([[1, 1], [2, 1]]), "updates": random(2, 2, 3)}
-CELLS = {"indices": fed([[3, 0], [1, 2]]), "updates": random(2)}
+CELLS = {"indices": fed([[3, 0], [1, 2]]), "updates": random(2), "needs_shapes": True}
 CASES = [
     *(on_ref(op, value=random(4, 3)) for op in ("Assign", "AssignAdd", "AssignSub")),
     *(on_resource(f"Assign{how}VariableOp", value=random(4, 3)) for how in ("", "Add", "Sub")),
@@ -60,7 +62,6 @@ CASES = [
     on_resource("AssignAddVariableOp", value=random(1, 3), fails="must have the shape of the variable"),
     on_resource("AssignVariableOp", np.array([b"a"], object), value=fed([b"\0\xff"])),
     on_resource("AssignAddVariableOp", np.array([1j], np.complex64), value=random(1, dtype=np.complex64)),
-    graph_case("Variable", lambda: tf.identity(ref_variable(FIRST, ops.Variable))),
     on_ref("IsVariableInitialized"),
     graph_case(
         "IsVariableInitialized", lambda: ops.IsVariableInitialized(ref=ops.VariableV2(shape=[], dtype=tf.int32))
@@ -70,7 +71,7 @@ CASES = [
     on_resource("VariableShape", key="input", out_type=tf.int64),
     on_resource("ResourceGather", indices=fed([[3], [0]]), dtype=tf.float32),
     on_resource("ResourceGather", indices=fed([[2], [0], [1], [1]]), dtype=tf.float32, batch_dims=1),
-    on_resource("ResourceGatherNd", indices=CELLS["indices"], dtype=tf.float32),
+    on_resource("ResourceGatherNd", indices=CELLS["indices"], dtype=tf.float32, needs_shapes=True),
     on_ref("ApplyGradientDescent", key="var", alpha=fed(0.1), delta=random(4, 3)),
     on_resource("ResourceApplyGradientDescent", key="var", alpha=fed(0.1), delta=random(4, 3)),
     on_ref("CountUpTo", np.array(1), limit=2),
@@ -84,8 +85,8 @@ CASES = [
     *(on_resource(f"ResourceScatter{how}", **REPEATED) for how in ("Add", "Sub", "Mul", "Min", "Max")),
     *(on_ref(f"ScatterNd{how}", **CELLS) for how in ("Update", "Add", "Sub")),
     *(on_resource(f"ResourceScatterNd{how}", key="ref", **CELLS) for how in ("Update", "Add", "Sub")),
-    graph_case("While If AssignAddVariableOp", assigned_in_loop_and_branch, n=fed(6)),
-    *(graph_case("RefSwitch RefIdentity Merge", ref_in_branch, flag=fed(flag)) for flag in (True, False)),
+    graph_case("While AssignAddVariableOp", assigned_in_loop_and_branch, n=fed(6)),
+    *(graph_case("Switch Merge", ref_in_branch, flag=fed(flag)) for flag in (True, False)),
 ]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from modelport.errors import FormatError, UnsupportedError
 from modelport.graph.dtypes import INT32, as_strings
 from modelport.graph.ir import KEEPS_REFS_ATTR, Node, Ref
-from modelport.graph.outlining import Outliner, passing_on, plain_op
+from modelport.graph.outlining import Outliner, passing_on
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import ordered
 from modelport.graph.weights import Weight
@@ -34,7 +34,7 @@ def extract_conditionals(
 ) -> dict[str, Node]:
     """What `results` and `targets` need, or without `results` all that lies outside every branch."""
     nodes = {name: replace(n, op="NoOp") if n.op == "ControlTrigger" else n for name, n in nodes.items()}
-    if not any(plain_op(node) in ("Switch", "Merge", "_SwitchN") for node in nodes.values()):
+    if not any(node.op in ("Switch", "Merge", "_SwitchN") for node in nodes.values()):
         return nodes
     Limits().enforce("nesting", outliner.depth, "the depth of conditionals")
     nodes = _with_plain_merges(outliner, _with_plain_switches(outliner, nodes, fed), results or ())
@@ -71,7 +71,7 @@ def extract_conditionals(
 
 
 def _does_work(node: Node) -> bool:
-    return plain_op(node) not in ("Switch", "Identity", "Const", "NoOp")
+    return node.op not in ("Switch", "Identity", "Const", "NoOp")
 
 
 def _is_stateful(node: Node) -> bool:
@@ -101,7 +101,7 @@ def _with_plain_switches(outliner: Outliner, nodes: dict[str, Node], fed: Collec
         return Ref(node.name)
 
     for node in ordered(nodes, nodes, fed):
-        is_switch = plain_op(node) in ("Switch", "_SwitchN")
+        is_switch = node.op in ("Switch", "_SwitchN")
         if is_switch and len(node.inputs) != 2:
             raise FormatError(f"node {node.name!r} ({node.op}) must have two inputs, but has {len(node.inputs)}")
         count = node.attrs.get("num_outs", 2) if is_switch else int(node.op == "Identity" and bool(node.inputs))
@@ -135,7 +135,7 @@ def _with_plain_merges(outliner: Outliner, nodes: dict[str, Node], results: Sequ
     used = {*results, *(ref for node in nodes.values() for ref in node.inputs)}
     result = dict(nodes)
     for node in nodes.values():
-        if plain_op(node) == "Merge" and Ref(node.name, 1) in used:
+        if node.op == "Merge" and Ref(node.name, 1) in used:
             live = [Node(outliner.fresh("live"), "Identity", (ref,)) for ref in node.inputs]
             positions = [_integer(outliner, index, (each.name,)) for index, each in enumerate(live)]
             value = replace(node, name=outliner.fresh(f"{node.name}/value"))
@@ -158,7 +158,7 @@ class _Guards:
         self._assumed = assumed
         self._settled: dict[str, bool] = {}
         for node in order:
-            guard, node = self._merge(node) if plain_op(node) == "Merge" else self._ordinary(node)
+            guard, node = self._merge(node) if node.op == "Merge" else self._ordinary(node)
             self.guards[node.name] = guard
             if guard is not None:
                 self.nodes[node.name] = node
@@ -170,16 +170,14 @@ class _Guards:
         if guard is None or self._settled.get(ref.node, bool(ref.output)) != bool(ref.output):
             return None
         node = self.nodes[ref.node]
-        return (
-            _joined([guard, frozenset({(node.inputs[1], bool(ref.output))})]) if plain_op(node) == "Switch" else guard
-        )
+        return _joined([guard, frozenset({(node.inputs[1], bool(ref.output))})]) if node.op == "Switch" else guard
 
     def of_control(self, name: str) -> Guard | None:
         return _ALWAYS if Ref(name) in self.fed else self.guards[name]
 
     def _ordinary(self, node: Node) -> tuple[Guard | None, Node]:
         guard = _joined([*map(self.of, node.inputs), *map(self.of_control, node.control)])
-        if guard is not None and plain_op(node) == "Switch" and (value := self._value(node.inputs[1])) is not None:
+        if guard is not None and node.op == "Switch" and (value := self._value(node.inputs[1])) is not None:
             self._settled[node.name] = value
             node = Node(node.name, "IdentityN", (node.inputs[0],) * 2, {KEEPS_REFS_ATTR: True}, node.control)
         return guard, node
@@ -230,11 +228,11 @@ def _with_ifs(outliner: Outliner, guards: _Guards, ties: Callable[[Node], bool])
         guard = guards.guards[name] or _ALWAYS
         for condition in guard:
             under[condition][name] = node
-        if plain_op(node) == "Switch":
+        if node.op == "Switch":
             passed = Node(name, "IdentityN", (node.inputs[0],) * 2, {KEEPS_REFS_ATTR: True}, node.control)
             for value in (False, True):
                 under[node.inputs[1], value][name] = passed
-        elif not guard and plain_op(node) == "Merge":
+        elif not guard and node.op == "Merge":
             merges[guards.deciding(node)].append(node)
         elif not guard:
             result[name] = node

@@ -9,13 +9,11 @@ from dataclasses import replace
 from modelport.errors import FormatError, UnsupportedError
 from modelport.graph.conditionals import extract_conditionals
 from modelport.graph.ir import KEEPS_REFS_ATTR, Graph, Node, Ref
-from modelport.graph.outlining import Outliner, passing_on, plain_op
+from modelport.graph.outlining import Outliner, passing_on
 from modelport.graph.traversal import ordered, predecessors
 from modelport.graph.types import typed_nodes
 
-FRAME_OPS = frozenset(
-    f"{ref}{op}" for op in ("Enter", "Exit", "Merge", "NextIteration", "Switch") for ref in ("", "Ref")
-) | {"LoopCond", "ControlTrigger", "_SwitchN"}
+FRAME_OPS = frozenset({"ControlTrigger", "Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch", "_SwitchN"})
 
 Frame = tuple[str, ...]
 
@@ -68,14 +66,14 @@ def _by_frame(order: list[Node], fed: Collection[Ref]) -> dict[Frame, dict[str, 
     leads_into: dict[str, Frame] = {}
     for node in order:
         frame = max((leads_into.get(name, ()) for name in predecessors(node, fed)), key=len, default=())
-        if plain_op(node) == "Enter":
+        if node.op == "Enter":
             frame = (*frame, str(node.attrs.get("frame_name")))
-        elif not frame and plain_op(node) in ("Exit", "NextIteration", "LoopCond"):
+        elif not frame and node.op in ("Exit", "NextIteration", "LoopCond"):
             raise FormatError(f"node {node.name!r} ({node.op}) belongs in a loop, but no Enter leads to it")
-        if plain_op(node) in ("Enter", "Exit", "NextIteration", "LoopCond") and len(node.inputs) != 1:
+        if node.op in ("Enter", "Exit", "NextIteration", "LoopCond") and len(node.inputs) != 1:
             raise FormatError(f"node {node.name!r} ({node.op}) must have one input, but has {len(node.inputs)}")
         members[frame][node.name] = node
-        leads_into[node.name] = frame[:-1] if plain_op(node) == "Exit" else frame
+        leads_into[node.name] = frame[:-1] if node.op == "Exit" else frame
     return members
 
 
@@ -83,10 +81,10 @@ def _as_while(outliner: Outliner, frame_name: str, nodes: dict[str, Node]) -> li
     """A While node, and for each Exit an Identity of the same name."""
 
     def of_kind(op: str) -> list[Node]:
-        return [node for node in nodes.values() if plain_op(node) == op]
+        return [node for node in nodes.values() if node.op == op]
 
     def feeders(merge: Node, op: str) -> list[Ref]:
-        return [ref for ref in merge.inputs if ref.node in nodes and plain_op(nodes[ref.node]) == op]
+        return [ref for ref in merge.inputs if ref.node in nodes and nodes[ref.node].op == op]
 
     def source(ref: Ref) -> Ref:
         while ref.node in nodes and nodes[ref.node].op == "Identity" and nodes[ref.node].inputs:
@@ -114,7 +112,7 @@ def _as_while(outliner: Outliner, frame_name: str, nodes: dict[str, Node]) -> li
     for node in nodes.values():
         inputs = tuple(Ref(ref.node) if ref.node in gates else ref for ref in node.inputs)
         inner[node.name] = replace(node, inputs=inputs)
-        if node.name in gates or plain_op(node) in ("Enter", "NextIteration", "LoopCond"):
+        if node.name in gates or node.op in ("Enter", "NextIteration", "LoopCond"):
             inner[node.name] = passing_on(inner[node.name], inputs[0])
     for merge in merges:
         del inner[merge.name]

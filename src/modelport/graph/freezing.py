@@ -37,7 +37,7 @@ def freeze_variables(graph: Graph) -> Graph:
     pinned: list[Place] = []
     for scope, nodes in scopes.items():
         for node in nodes.values():
-            if node.op in ("VarHandleOp", "VariableV2", "Variable"):
+            if node.op in ("VarHandleOp", "VariableV2"):
                 opened.append(((scope, Ref(node.name)), resource_name(node)))
                 groups.join((scope, Ref(node.name)), ("variable", Ref(resource_name(node))))
             flows = list(_flows(scope, node, graph.functions))
@@ -56,7 +56,7 @@ def freeze_variables(graph: Graph) -> Graph:
 
         nodes: dict[str, Node] = {}
         for node in scopes[scope].values():
-            if node.op in ("VarHandleOp", "VariableV2", "Variable") and (weight := frozen.get(resource_name(node))):
+            if node.op in ("VarHandleOp", "VariableV2") and (weight := frozen.get(resource_name(node))):
                 node = Node(node.name, "Const", (), {"value": weight, "dtype": weight.dtype}, node.control)
             elif node.op == "Placeholder" and (dtype := type_of(Ref(node.name))) is not None:
                 node = replace(node, attrs={"dtype": dtype})

@@ -6,16 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from modelport.graph.dtypes import FLOAT32, DType
-from modelport.graph.ir import Function, FunctionRef, Node, Ref
-
-
-def plain_op(node: Node) -> str:
-    """`RefSwitch` and its kin have the structure of the op without the prefix."""
-    return node.op.removeprefix("Ref")
+from modelport.graph.ir import KEEPS_REFS_ATTR, Function, FunctionRef, Node, Ref
 
 
 def passing_on(node: Node, source: Ref) -> Node:
-    return Node(node.name, "RefIdentity" if node.op.startswith("Ref") else "Identity", (source,), {}, node.control)
+    return Node(node.name, "Identity", (source,), {KEEPS_REFS_ATTR: True}, node.control)
 
 
 @dataclass(frozen=True)

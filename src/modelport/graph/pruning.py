@@ -32,7 +32,7 @@ def prune(graph: Graph, signatures: Mapping[str, Signature]) -> Graph:
     }
     used = reachable(replace(graph, nodes=nodes), nodes)
     called = {name for node in used for name in called_functions(node)}
-    opened = {resource_name(node) for node in used if node.op in ("VarHandleOp", "VariableV2", "Variable")}
+    opened = {resource_name(node) for node in used if node.op in ("VarHandleOp", "VariableV2")}
     functions = {}
     for name, function in graph.functions.items():
         if name in called:

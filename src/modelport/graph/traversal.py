@@ -34,7 +34,7 @@ def ordered(nodes: Mapping[str, Node], targets: Iterable[str], fed: Collection[R
             for name in remaining:
                 if name not in nodes:
                     raise FormatError(f"node {node.name!r} ({node.op}) reads {name!r}, which is not in the graph")
-                if nodes[name].op.endswith("NextIteration") and node.op.endswith("Merge"):
+                if nodes[name].op == "NextIteration" and node.op == "Merge":
                     roots.append(name)
                 elif name not in finished:
                     finished[name] = False

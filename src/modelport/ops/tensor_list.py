@@ -141,8 +141,12 @@ class TensorList:
         b, sources = self.b, _sources(self.b, changed.count, indices)
         shape = changed.element_shape()
         one_shape = shape is not None and None not in shape
-        if items.shape is None or (self.written and not one_shape):
+        if items.shape is None or shape is None:
             return changed
+        if None in items.shape[1:]:  # A loop that never ran has not learnt the shape of its items.
+            usual = self.with_parts(self.parts(), changed.written)._usual_shape(None)
+            tail = b.where(b.size(indices) > 0, b.slice(b.shape(items), 0, 1), usual)
+            items = b.with_shape(b.reshape(items, [b.size(indices), tail]), items.shape)
         if self.written:
             dense = b.emit("Gather", b.concat([self.resized(changed.count).stacked(), items], 0), sources)
         else:
@@ -176,7 +180,11 @@ class TensorList:
         starts = b.slice(self.table, 1, 0, 1)
         if None in (self.element_shape() or ()):
             alike = b.equal(b.slice(self.table, 1, 1, 1 + self._rank(hint)), shape) | (starts < 0)
-            b.require(alike, "the list's elements cannot be stacked, because their shapes differ")
+            # Not `require`, whose check would stay when nothing reads the stack: this adds 0 or fails.
+            zero = b.emit("Gather", b.const([0]), b.cast(~alike, INT64))
+            if zero.step:
+                zero.step.complaint = "the list's elements cannot be stacked, because their shapes differ"
+            starts = starts + b.emit("ReduceSum", zero, [1])
         positions = b.where(starts < 0, b.size(self.data), starts + b.arange(_product(b, shape)))
         flat = b.emit("Gather", b.concat([self.data, b.zeros([1], self.dtype)], 0), positions)
         return b.reshape(flat, [self.count, shape])

@@ -25,7 +25,7 @@ def placeholder(b: Builder) -> None:
     raise InputError("it is an input, and was not given")
 
 
-@op("Identity", "Snapshot", "StopGradient", "DeepCopy", "GuaranteeConst", "RefIdentity", any_type=True)
+@op("Identity", "Snapshot", "StopGradient", "DeepCopy", "GuaranteeConst", any_type=True)
 @op("PlaceholderWithDefault", ignoring=("shape",), any_type=True)
 @op("PreventGradient", ignoring=("message",), any_type=True)
 def identity(b: Builder, x: Any) -> Any:

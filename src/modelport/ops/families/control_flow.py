@@ -144,7 +144,7 @@ def _passed_through(body: Function) -> set[int]:
     def source(ref: Ref) -> Ref:
         for _ in body.nodes:  # Bounded, because a damaged graph may have a cycle.
             node = body.nodes.get(ref.node)
-            if node is None or node.op not in ("Identity", "RefIdentity") or not node.inputs:
+            if node is None or node.op != "Identity" or not node.inputs:
                 break
             ref = node.inputs[0]
         return ref
@@ -187,7 +187,8 @@ class _Loop:
                 last = results[slot] = replace(last, count=first.count)
             if _is_only_written(entering, leaving):
                 indices, items = b.flatten(next(scans)), next(scans)
-                items = b.reshape(items, [b.size(indices), b.slice(b.shape(items), 0, 2)])
+                if len(leaving.journal) > 1:
+                    items = b.reshape(items, [b.size(indices), b.slice(b.shape(items), 0, 2)])
                 results[slot] = first.with_dense_writes(last, indices, items, uniform=False)
         return results
 
@@ -208,7 +209,7 @@ class _Loop:
         leaving.update((n, v) for n, v in lowering.variables.items() if n in entering or v is not variables.get(n))
         self._entering, self._leaving = entering, leaving
         scanned = [
-            b.concat([b.unsqueeze(value, 0) for value in column], 0)
+            b.concat([b.unsqueeze(value, 0) for value in column], 0) if len(column) > 1 else column[0]
             for slot in entering
             if _is_only_written(entering[slot], leaving[slot])
             for column in zip(*leaving[slot].journal, strict=True)

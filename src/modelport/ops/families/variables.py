@@ -15,7 +15,7 @@ _NAMING = ("container", "shared_name", "debug_name", "allowed_devices")
 _SCATTERS = {"Update": "none", "Add": "add", "Sub": "add", "Mul": "mul", "Min": "min", "Max": "max"}
 
 
-@op("VarHandleOp", "VariableV2", "Variable", ignoring=_NAMING, any_type=True)
+@op("VarHandleOp", "VariableV2", ignoring=_NAMING, any_type=True)
 def variable(b: Builder, *, dtype: DType, shape: Shape = None) -> Resource:
     return Resource(resource_name(b.node), dtype, shape, is_ref=b.node.op != "VarHandleOp")
 
