@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +39,8 @@ def length_words(strings: Array) -> Array:
     return np.fromiter(map(len, strings.flat), "<u4", strings.size)
 
 
-class _Piece(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Piece:
     """A whole tensor, or one slice of a partitioned one."""
 
     file: str
@@ -128,7 +128,7 @@ class Bundle:
         if stored is None:
             raise FormatError(f"{what} lacks its slice at {[axis.start for axis in region]}. {_GET_IT_AGAIN}")
         message = messages.decode("BundleEntry", stored, what, self._limits)
-        return self._piece(message, dtype, region_shape(region), f"a slice of {what}")._replace(region=region)
+        return replace(self._piece(message, dtype, region_shape(region), f"a slice of {what}"), region=region)
 
     def _fetch_together(self, weights: Sequence[Weight]) -> None:
         pieces = (piece for weight in weights for piece in self._entries[weight.name].pieces)
