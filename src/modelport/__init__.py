@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     )
     from modelport.graph.ir import Signature, TensorSpec
     from modelport.images import load_image
+    from modelport.layers.custom import register_layer
     from modelport.model import Model, load, load_weights, save_weights
     from modelport.ops.custom import register_op
 
@@ -57,6 +58,7 @@ _HOMES = {
     "load": "model",
     "load_image": "images",
     "load_weights": "model",
+    "register_layer": "layers.custom",
     "register_op": "ops.custom",
     "save_weights": "model",
 }
@@ -92,6 +94,7 @@ __all__ = [
     "load",
     "load_image",
     "load_weights",
+    "register_layer",
     "register_op",
     "save_weights",
 ]

@@ -1,0 +1,1 @@
+"""Expands Keras and TF.js layer configs into graphs of plain TensorFlow ops."""
