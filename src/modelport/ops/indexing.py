@@ -27,8 +27,10 @@ def known_ints(value: Value, what: str) -> list[int]:
     return [int(number) for number in value.known(what).flat]
 
 
-def entries(b: Builder, numbers: Value) -> list[Size]:
-    """The flat elements of a small integer tensor."""
+def entries(b: Builder, numbers: Value, count: int | None = None) -> list[Size]:
+    """The flat elements of a small integer tensor. `count` serves where its own shape does not say how many."""
+    if numbers.size is None and count is not None:
+        numbers = b.reshape(numbers, [count])
     elements = numbers.elements()
     if None in elements:
         numbers = b.cast(numbers if numbers.rank == 1 else b.flatten(numbers), INT64)
@@ -64,6 +66,13 @@ def require_same_shape(b: Builder, first: Value, second: Value, complaint: str) 
     """Of two int64 vectors, which must not be broadcast against each other."""
     b.require(b.equal(b.size(first), b.size(second)), complaint)
     b.require(b.equal(first, second), complaint)
+
+
+def explained(result: Value, complaint: str) -> Value:
+    """`result`, whose step says this if it fails: for a fault that ONNX Runtime finds, but words obscurely."""
+    if result.step is not None:
+        result.step.complaint = complaint
+    return result
 
 
 def require_rank(x: Value, rank: int, what: str) -> None:

@@ -13,6 +13,7 @@ from modelport.graph.dtypes import BOOL, FLOAT32, INT64, STRING, Array, is_float
 from modelport.graph.ir import Shape
 from modelport.ops.blocks import Iteration, repeat
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import require_same_shape
 from modelport.ops.numerics import computed_in, widened
 from modelport.ops.registry import op
 from modelport.ops.values import Fact, Value
@@ -36,10 +37,11 @@ def _broadcast_shape(b: Builder, x: Value, y: Value) -> Shape:
 
 
 @op("AddN")
-@op("AccumulateNV2", ignoring=("shape",))
 def add_n(b: Builder, terms: list[Value]) -> Value:
     if len(terms) == 1:
         return terms[0]
+    for term in terms[1:]:
+        require_same_shape(b, b.shape(terms[0]), b.shape(term), "its terms must have the same shape")
     return b.cast(reduce(operator.add, (widened(b, term) for term in terms)), terms[0].dtype)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from modelport.errors import InputError
-from modelport.graph.dtypes import BOOL, INT64, STRING
+from modelport.graph.dtypes import BOOL, STRING
 from modelport.ops.builder import Builder
 from modelport.ops.indexing import along, require_same_shape
 from modelport.ops.registry import op
@@ -72,7 +72,7 @@ def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
 def coordinates(b: Builder, x: Value) -> Value:
     if x.dtype == STRING:
         raise InputError("it takes numbers or booleans, not strings")
-    chosen = b.cast(x, BOOL)
     if x.shape == ():
-        return b.zeros([b.cast(chosen, INT64), 0], INT64)
+        raise InputError("it takes a tensor of at least one dimension")
+    chosen = b.cast(x, BOOL)
     return b.with_shape(b.transpose(b.emit("NonZero", chosen), (1, 0)), (None, None if x.shape is None else x.rank))

@@ -21,7 +21,7 @@ def _rounded(name: str, b: Builder, x: Value) -> Value:
     return b.emit(name, x) if is_float(x.dtype) else x
 
 
-for _name in ("Abs", "Cos", "Exp", "Log", "Neg", "Sign", "Sin", "Sqrt"):
+for _name in ("Abs", "Cos", "Exp", "Log", "Neg", "Sigmoid", "Sign", "Sin", "Sqrt", "Tanh"):
     op(_name)(partial(_as_in_onnx, _name))
 op("IsNan")(partial(_as_in_onnx, "IsNaN"))
 op("IsInf")(partial(_as_in_onnx, "IsInf"))
@@ -40,7 +40,7 @@ def square(b: Builder, x: Value) -> Value:
     return x * x
 
 
-@op("Reciprocal", "Inv")
+@op("Reciprocal")
 def reciprocal(b: Builder, x: Value) -> Value:
     return b.emit("Reciprocal", x)
 

@@ -7,7 +7,16 @@ from collections.abc import Sequence
 from modelport.errors import InputError
 from modelport.graph.dtypes import INT64
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import Size, entries, known_int, quotient, require_equal, require_same_shape, sizes_of
+from modelport.ops.indexing import (
+    Size,
+    entries,
+    explained,
+    known_int,
+    quotient,
+    require_equal,
+    require_same_shape,
+    sizes_of,
+)
 from modelport.ops.registry import op
 from modelport.ops.values import Value
 
@@ -61,10 +70,7 @@ def split(b: Builder, axis: Value, x: Value, *, num_split: int) -> list[Value]:
 @op("SplitV")
 def split_v(b: Builder, x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Value]:
     chosen = known_int(axis, "axis")
-    lengths = b.vector(sizes)
-    if lengths.size is None:
-        lengths = b.reshape(lengths, [num_split])
-    given = entries(b, lengths)
+    given = entries(b, sizes, num_split)
     require_equal(b, len(given), num_split, "it needs one size per piece")
     # One size may be -1, for whatever the others leave.
     rest = _length(b, x, chosen) - sum(given) - 1
@@ -79,12 +85,13 @@ def _length(b: Builder, x: Value, axis: int) -> Size:
 
 
 def _pieces(b: Builder, x: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
-    whole = _length(b, x, axis)
-    if len(lengths) < 2 or (isinstance(whole, int) and not any(isinstance(n, Value) for n in lengths)):
-        require_equal(b, sum(lengths), whole, f"the pieces must add up to dimension {axis}")
+    whole, complaint = _length(b, x, axis), f"the pieces must add up to dimension {axis}"
+    if len(lengths) < 2 or not any(isinstance(n, Value) for n in (whole, *lengths)):
+        require_equal(b, sum(lengths), whole, complaint)
     if len(lengths) < 2:
         return [x] * len(lengths)
     pieces = b.emit_many("Split", len(lengths), x, b.vector(lengths), axis=axis)
+    explained(pieces[0], complaint)
     if x.shape is not None:
         shape = list(x.shape)
         for piece, length in zip(pieces, lengths, strict=True):

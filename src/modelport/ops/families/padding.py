@@ -8,7 +8,16 @@ from modelport.errors import FormatError, InputError, UnsupportedError
 from modelport.graph.dtypes import INT64
 from modelport.ops import kernels
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import Size, entries, product, quotient, require_equal, require_rank, sizes_of
+from modelport.ops.indexing import (
+    Size,
+    entries,
+    product,
+    quotient,
+    require_equal,
+    require_rank,
+    require_same_shape,
+    sizes_of,
+)
 from modelport.ops.registry import op
 from modelport.ops.values import Value
 
@@ -16,9 +25,8 @@ Margins = list[tuple[Size, Size]]
 
 
 def _margins(b: Builder, amounts: Value, count: int, what: str) -> Margins:
-    flat = entries(b, amounts)
-    if amounts.shape != (count, 2):
-        raise InputError(f"its {what} must have shape [{count}, 2], not {list(amounts.dims)}")
+    require_same_shape(b, b.shape(amounts), b.vector([count, 2]), f"its {what} must have shape [{count}, 2]")
+    flat = entries(b, amounts, 2 * count)
     b.require(amounts >= 0, f"its {what} must not be negative")
     return list(zip(flat[::2], flat[1::2], strict=True))
 

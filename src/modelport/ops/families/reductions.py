@@ -14,7 +14,7 @@ from modelport.graph.dtypes import BOOL, INT64, DType, is_float
 from modelport.ops.blocks import Iteration, repeat
 from modelport.ops.builder import Builder
 from modelport.ops.families.slicing import reversed_along
-from modelport.ops.indexing import known_int, known_ints, moved_axis, product, sizes_of
+from modelport.ops.indexing import explained, known_int, known_ints, moved_axis, product, sizes_of
 from modelport.ops.numerics import as_signed, from_signed, widened
 from modelport.ops.registry import op
 from modelport.ops.values import Value
@@ -67,11 +67,9 @@ def total(b: Builder, x: Value, axes: list[int], keep: bool) -> Value:
     # ONNX Runtime's ReduceSum adds integers in float64, which rounds large ones and does not wrap around.
     def add_rows(rows: Value) -> Value:
         count, *rest = sizes_of(b, rows)
-        return b.reshape(
-            b.emit("MatMul", b.full([1, count], 1, x.dtype), b.reshape(rows, [count, product(rest)])), rest
-        )
+        return b.reshape(b.emit("MatMul", b.full([1, count], 1, INT64), b.reshape(rows, [count, product(rest)])), rest)
 
-    return _reduced_as_rows(b, x, axes, keep, add_rows)
+    return b.cast(_reduced_as_rows(b, b.cast(x, INT64), axes, keep, add_rows), x.dtype)
 
 
 @_reduction("Prod")
@@ -131,11 +129,12 @@ def euclidean_norm(b: Builder, x: Value, axes: Value, *, keep_dims: bool) -> Val
 
 def _position(name: str, worst: float, b: Builder, x: Value, axis: Value, *, output_type: DType) -> Value:
     chosen = b.axis(known_int(axis, "axis"), x.rank)
-    b.require(b.dim(x, chosen) > 0, f"axis {chosen} is empty, so no element of it can be chosen")
+    complaint = f"axis {chosen} is empty, so no element of it can be chosen"
+    b.require(b.dim(x, chosen) > 0, complaint)
     if is_float(x.dtype):  # TensorFlow never chooses a NaN over a number.
         x = widened(b, x)
         x = b.where(b.emit("IsNaN", x), worst, x)
-    return b.cast(b.emit(name, as_signed(b, x), axis=chosen, keepdims=0), output_type)
+    return b.cast(explained(b.emit(name, as_signed(b, x), axis=chosen, keepdims=0), complaint), output_type)
 
 
 op("ArgMax")(partial(_position, "ArgMax", -math.inf))

@@ -31,8 +31,9 @@ def _cut(b: Builder, x: Value, spans: Sequence[_Span]) -> Value:
 
 @op("Slice")
 def slice_(b: Builder, x: Value, begin: Value, size: Value) -> Value:
-    starts, lengths = entries(b, begin), entries(b, size)
-    if len(starts) != len(lengths) or (x.shape is not None and x.rank != len(starts)):
+    rank = None if x.shape is None else x.rank
+    starts, lengths = entries(b, begin, rank), entries(b, size, rank)
+    if len(starts) != len(lengths) or rank not in (None, len(starts)):
         raise InputError(f"it has {len(starts)} starts and {len(lengths)} sizes, but needs one of each per dimension")
     spans, shape = [], []
     for axis, (start, length) in enumerate(zip(starts, lengths, strict=True)):
@@ -64,7 +65,8 @@ def strided_slice(
     new_axis_mask: int,
     shrink_axis_mask: int,
 ) -> Value:
-    starts, stops, steps = entries(b, begin), entries(b, end), entries(b, strides)
+    count = next((vector.size for vector in (begin, end, strides) if vector.size is not None), None)
+    starts, stops, steps = (entries(b, vector, count) for vector in (begin, end, strides))
     if not len(starts) == len(stops) == len(steps):
         raise InputError("its begin, end and strides differ in length")
     if ellipsis_mask & (ellipsis_mask - 1):
@@ -174,7 +176,8 @@ def reverse_sequence(b: Builder, x: Value, lengths: Value, *, seq_dim: int, batc
 
 @op("Roll")
 def roll(b: Builder, x: Value, shifts: Value, axes: Value) -> Value:
-    amounts, chosen = entries(b, shifts), known_ints(axes, "axes")
+    chosen = known_ints(axes, "axes")
+    amounts = entries(b, shifts, len(chosen))
     require_equal(b, len(amounts), len(chosen), "it needs one shift per axis")
     shape = x.shape
     for amount, given in zip(amounts, chosen, strict=True):
