@@ -31,6 +31,8 @@ class Builder(Emitter):
         """The graph, its assets, variables and tables."""
         self.node = Node("", "")
         """The node that is being lowered."""
+        self.meanings: dict[Value, tuple[str, Value]] = {}
+        """For a result of many steps that a later op may want to recognise: its TensorFlow op and argument."""
 
     def op(self, op: str, *inputs: Any, **attrs: Any) -> Any:
         """Another TensorFlow op, given as its function takes it, with default attributes filled in."""
