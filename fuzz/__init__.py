@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of modelport's parsers. See docs/security.md."""

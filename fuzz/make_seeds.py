@@ -1,0 +1,156 @@
+"""Write the small models in fuzz/seeds again. Needs TensorFlow and tf-keras: `python fuzz/make_seeds.py`."""
+
+import json
+import shutil
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+import tf_keras as keras
+from google.protobuf.json_format import MessageToDict
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+SEEDS = Path(__file__).resolve().parent / "seeds"
+v1 = tf.compat.v1
+
+
+def fresh(name):
+    shutil.rmtree(SEEDS / name, ignore_errors=True)
+    (SEEDS / name).mkdir(parents=True)
+    return SEEDS / name
+
+
+def write_tfjs(name, arrays, **document):
+    folder = fresh(name)
+    entries = [{"name": key, "shape": list(a.shape), "dtype": a.dtype.name} for key, a in arrays.items()]
+    (folder / "weights.bin").write_bytes(b"".join(a.tobytes() for a in arrays.values()))
+    document.setdefault("weightsManifest", [{"paths": ["weights.bin"], "weights": entries}])
+    (folder / "model.json").write_text(json.dumps(document, separators=(",", ":")))
+    return folder
+
+
+def without_debug_attrs(graph):
+    for function in graph.library.function:
+        function.ClearField("arg_attr")
+    for node in [*graph.node, *(node for function in graph.library.function for node in function.node_def)]:
+        node.ClearField("experimental_debug_info")
+        node.attr.pop("_output_shapes", None)
+    return graph
+
+
+def network(x):
+    y = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, np.ones((1, 1, 2, 2), "float32"), 1, "SAME"), [1.0, 2.0]))
+    y = tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * 2), (0, y))[1]
+    return tf.math.top_k(tf.reshape(y[:, 0], [-1, 4]), 2).values
+
+
+def frozen(lower_control_flow):
+    function = tf.function(network, autograph=False).get_concrete_function(tf.TensorSpec([None, 2, 2, 2]))
+    return without_debug_attrs(convert_variables_to_constants_v2(function, lower_control_flow).graph.as_graph_def())
+
+
+def graphs():
+    folder, graph = fresh("graphdef"), frozen(lower_control_flow=True)
+    (folder / "graph.pb").write_bytes(graph.SerializeToString(deterministic=True))
+    (folder / "graph.pbtxt").write_text(" ".join(str(frozen(lower_control_flow=False)).split()))
+
+    graph = frozen(lower_control_flow=False)
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    constants = {node.name: node.attr["value"].tensor for node in nodes if node.op == "Const"}
+    arrays = {name: tf.make_ndarray(tensor) for name, tensor in constants.items()}
+    for tensor in constants.values():
+        for field in ("tensor_content", "float_val", "int_val"):
+            tensor.ClearField(field)
+    topology = MessageToDict(graph)
+    kernel, bias = (next(name for name, a in arrays.items() if a.shape == shape) for shape in ((1, 1, 2, 2), (2,)))
+    attrs = {
+        "strides": {"list": {"i": ["1"] * 4}},
+        "padding": {"s": "U0FNRQ=="},
+        "fused_ops": {"list": {"s": ["Qmlhc0FkZA==", "UHJlbHU="]}},
+        "num_args": {"i": "2"},
+    }
+    topology["node"].append({"name": "fused", "op": "_FusedConv2D", "input": ["x", kernel, bias, bias], "attr": attrs})
+    signature = {
+        "inputs": {"x": {"name": "x:0", "dtype": "DT_FLOAT", "tensorShape": {"dim": [{"size": "-1"}] * 4}}},
+        "outputs": {"a": {"name": "Identity:0"}, "b": {"name": "fused:0"}},
+    }
+    folder = write_tfjs(
+        "tfjs-graph",
+        arrays,
+        modelTopology=topology,
+        signature=signature,
+        modelInitializer={"node": [{"name": "ready", "op": "NoOp"}]},
+        userDefinedMetadata={"structuredOutputKeys": ["top", "map"]},
+    )
+    (folder / "metadata.yaml").write_text("task: detect\nnames:\n  0: cat\n  1: 'a dog''s'\n")
+
+
+def tfjs_weights():
+    entries = [
+        {"name": "words", "shape": [2], "dtype": "string"},
+        {"name": "q", "shape": [2], "dtype": "int32", "quantization": {"dtype": "uint8", "min": -1, "scale": 0.5}},
+        {"name": "half", "shape": [1, 1], "dtype": "float32", "quantization": {"dtype": "float16"}},
+        {"name": "flag", "shape": [], "dtype": "bool", "group": "optimizer"},
+        {"name": "z", "shape": [1], "dtype": "complex64"},
+    ]
+    data = np.frombuffer(b"\1\0\0\0a\2\0\0\0bc" + bytes(range(13)), np.uint8)
+    write_tfjs("tfjs-weights", {"": data}, weightsManifest=[{"paths": ["weights.bin"], "weights": entries}])
+
+
+def table_model():
+    shape = {"shape": {"dim": [{"size": "-1"}]}}
+    nodes = []
+    for name, dtype in (("size", "DT_FLOAT"), ("word", "DT_STRING")):
+        nodes.append({"name": name, "op": "Placeholder", "attr": {"dtype": {"type": dtype}, "shape": shape}})
+        nodes.append({"name": f"same_{name}", "op": "Identity", "input": [name]})
+    write_tfjs("table-model", {}, modelTopology={"node": nodes})
+
+
+def layers():
+    kinds = keras.layers
+    image, words = keras.Input((4, 4, 1)), keras.Input((3,))
+    inner = keras.Sequential([kinds.Conv2D(2, 2, activation="relu"), kinds.BatchNormalization(), kinds.MaxPool2D()])
+    seen = kinds.Flatten()(inner(kinds.ZeroPadding2D()(image)))
+    read = kinds.Bidirectional(kinds.LSTM(1, return_sequences=True))(kinds.Embedding(3, 2, mask_zero=True)(words))
+    read = kinds.GRU(1)(kinds.TimeDistributed(kinds.Dense(2))(read))
+    model = keras.Model([image, words], kinds.Dense(2, "softmax")(kinds.Concatenate()([seen, read * 2])))
+
+    def lean(config):
+        idle = ("_initializer", "_regularizer", "_constraint", "module", "registered_name", "build_config")
+        return {key: value for key, value in config.items() if not key.endswith(idle)}
+
+    arrays = {weight.name.removesuffix(":0"): np.ones(weight.shape, "float32") for weight in model.weights}
+    topology = {"keras_version": "2.15.0", "model_config": json.loads(model.to_json(), object_hook=lean)}
+    folder = write_tfjs("tfjs-layers", arrays, modelTopology=topology)
+    (folder / "metadata.json").write_text('{"labels": ["cat", "dog"], "imageSize": 4}')
+
+
+def saved_models():
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        (vocabulary := Path("words.txt")).write_text("a\nb\n")
+        module = tf.Module()
+        module.scale = tf.Variable([1.0, 2.0])
+        initializer = tf.lookup.TextFileInitializer(str(vocabulary), tf.string, -2, tf.int64, -1)
+        module.table = tf.lookup.StaticHashTable(initializer, 0)
+        serve = tf.function(lambda word: tf.gather(module.scale, module.table.lookup(word)), autograph=False)
+        signature = serve.get_concrete_function(tf.TensorSpec([None], tf.string))
+        tf.saved_model.save(module, str(fresh("savedmodel")), signature)
+
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 4], "x")
+        parts = v1.fixed_size_partitioner(2)
+        kernel = v1.get_variable(
+            "kernel", (4, 2), initializer=tf.ones_initializer, partitioner=parts, use_resource=False
+        )
+        v1.Variable([b"a", b"bc"], name="words")
+        y = tf.matmul(x, kernel)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(fresh("savedmodel-v1")), {"x": x}, {"y": y})
+        saver = v1.train.Saver(save_relative_paths=True)
+        saver.save(session, str(fresh("checkpoint") / "model"), write_meta_graph=False)
+
+
+for write in (graphs, tfjs_weights, table_model, layers, saved_models):
+    write()

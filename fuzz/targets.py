@@ -1,0 +1,143 @@
+"""One target for each parser. Whatever the bytes, it must return or raise a ModelportError."""
+
+import gzip
+import io
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import modelport
+from fuzz import mutators
+from modelport import formats
+from modelport.batch.csv_input import open_csv
+from modelport.batch.jsonl_input import open_jsonl
+from modelport.batch.tables import TableOptions
+from modelport.engine.options import EngineOptions
+from modelport.formats.package import ReadOptions
+from modelport.input_files import FileOptions, InputReader
+from modelport.serving import protocol
+from modelport.storage import Source, diagnose
+from modelport.storage.addresses import Address
+from modelport.storage.local import MemoryStore
+
+SEEDS = Path(__file__).parent / "seeds"
+# Low, so that an input which is merely large is refused and not taken for a leak.
+LIMITS = modelport.Limits(
+    tensor_bytes=2**22, folded_bytes=2**16, json_bytes=2**22, archive_bytes=2**22, expanded_nodes=5000
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    parse: Callable[[bytes], object]
+    seeds: Callable[[], list[bytes]]
+    mutate: Callable[..., bytes] = mutators.blindly
+
+    def survive(self, data):
+        with suppress(modelport.ModelportError):
+            self.parse(data)
+
+
+@cache
+def files_of(seed):
+    paths = sorted(path for path in (SEEDS / seed).rglob("*") if path.is_file())
+    return {path.relative_to(SEEDS / seed).as_posix(): path.read_bytes() for path in paths}
+
+
+def open_model(files, name=None):
+    """Read all that `inspect` and `check` read. Odd lengths go the way of `check`, on past each fault."""
+    store = MemoryStore({key: memoryview(data) for key, data in files.items()}, when_missing="it is not in the seed")
+    goes_on = sum(map(len, files.values())) % 2
+    options = ReadOptions(limits=LIMITS, on_damage=(lambda error: None) if goes_on else None)
+    model = modelport.Model(formats.read(Source(store, name, LIMITS), options), EngineOptions(limits=LIMITS))
+    for key in model.weights:
+        with suppress(modelport.ModelportError):
+            model.weights[key]
+    model.summary()
+
+
+def file_of(seed, name, mutate=mutators.blindly, *, named=False):
+    """A target that puts its input in place of one file of a sound model."""
+    return Target(
+        lambda data: open_model(files_of(seed) | {name: data}, name if named else None),
+        lambda: [files_of(seed)[name]],
+        mutate,
+    )
+
+
+def archives():
+    files = files_of("tfjs-weights")
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        for index, (name, data) in enumerate(files.items()):
+            archive.writestr(zipfile.ZipInfo(f"top/{name}"), data, zipfile.ZIP_DEFLATED * (index % 2))
+    with tarfile.open(fileobj=(tarred := io.BytesIO()), mode="w") as archive:
+        for name, data in files.items():
+            entry = tarfile.TarInfo(f"töp/{name}")
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    packed = (tarred.getvalue(), files["model.json"])
+    return [zipped.getvalue(), tarred.getvalue(), *(gzip.compress(data, mtime=0) for data in packed)]
+
+
+def locate(data):
+    url, _, path = data.decode(errors="replace").partition("\n")
+    address, name = Address.split(url)
+    address.describe(path)
+    address.folder(name).locate(path)
+    diagnose(data)
+
+
+@cache
+def table_model():
+    return modelport.load(SEEDS / "table-model")
+
+
+def read_table(open_rows, data):
+    reader = InputReader(table_model(), None, FileOptions())
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "rows")).write_bytes(data)
+        rows = open_rows(path, reader, TableOptions())
+        for item in rows.items():
+            with suppress(modelport.ModelportError):
+                rows.decoder(reader, item.payload)
+
+
+def answer_request(data):
+    for method in protocol.METHODS:
+        with suppress(modelport.ModelportError):
+            protocol.answer(table_model(), method, data, None)
+
+
+TARGETS = {
+    "tfjs-graph": file_of("tfjs-graph", "model.json", mutators.in_json),
+    "tfjs-layers": file_of("tfjs-layers", "model.json", mutators.in_json),
+    "tfjs-manifest": file_of("tfjs-weights", "model.json", mutators.in_json),
+    "tfjs-shard": file_of("tfjs-weights", "weights.bin"),
+    "tfjs-labels": file_of("tfjs-graph", "metadata.yaml"),
+    "savedmodel": file_of("savedmodel", "saved_model.pb", mutators.in_protobuf("SavedModel")),
+    "savedmodel-v1": file_of("savedmodel-v1", "saved_model.pb", mutators.in_protobuf("SavedModel")),
+    "graphdef": file_of("graphdef", "graph.pb", mutators.in_protobuf("GraphDef"), named=True),
+    "graphdef-text": file_of("graphdef", "graph.pbtxt", named=True),
+    "checkpoint": file_of("checkpoint", "model.index", mutators.in_checkpoint_index),
+    "archive": Target(partial(modelport.load_weights, limits=LIMITS), archives),
+    "url": Target(locate, lambda: [b"https://u:p@host/o/a%2Fmodel.json?t=a/b#c\n./d/e%20f.bin?g", b"s3://a/b\nc"]),
+    "csv": Target(
+        partial(read_table, open_csv),
+        lambda: [b'size,word\n1.5,"a, b"\n2e3,c\n', b"Title\r\n\r\nSize;Word\r\n1.234,5;a\r\n"],
+    ),
+    "jsonl": Target(partial(read_table, open_jsonl), lambda: [b'{"size": 1, "word": {"b64": "YQ"}}'], mutators.in_json),
+    "request": Target(
+        answer_request,
+        lambda: [
+            b'{"instances": [{"size": 1, "word": "a"}, {"size": 2.5, "word": {"b64": "YQ=="}}]}',
+            b'{"signature_name": "serving_default", "inputs": {"size": [1], "word": ["a"]}}',
+            b'{"context": {"a": [1]}, "examples": [{"size": 1.5, "word": ["a"]}]}',
+        ],
+        mutators.in_json,
+    ),
+}
