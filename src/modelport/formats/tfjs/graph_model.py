@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from modelport.errors import FormatError
-from modelport.formats.package import Finding, ReadOptions
+from modelport.formats.package import Finding, Package, ReadOptions
 from modelport.formats.tfjs.attributes import MALFORMED, decode_dtype, decode_shape
 from modelport.formats.tfjs.fields import expect, lookup, members, optional
-from modelport.formats.tfjs.graph_reader import read_graph
+from modelport.formats.tfjs.graph_reader import read_graph, require_whole
 from modelport.formats.tfjs.initializer import merge_initializer, name_tables
 from modelport.graph.dtypes import RESOURCE, DType, tensorflow_number
-from modelport.graph.ir import PREDICT_METHOD, Graph, Ref, Shape, Signature, TensorSpec
+from modelport.graph.ir import DEFAULT_SIGNATURE, PREDICT_METHOD, Graph, Ref, Shape, Signature, TensorSpec
 from modelport.graph.signatures import infer_signature
 from modelport.graph.traversal import ordered
 from modelport.graph.types import typed_nodes
-from modelport.graph.weights import Weight
+
+_SKIPPED = "It is skipped. Export the model again if you need it."
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,22 @@ class _Declared:
     resource_id: str | None
 
 
-def read_graph_model(
-    document: dict[str, Any], weights: Mapping[str, Weight], options: ReadOptions
-) -> tuple[Graph, Signature, list[Finding]]:
+def read_graph_model(package: Package, document: dict[str, Any], options: ReadOptions) -> Package:
+    """`package`, which has the weights, with the graph and its signature."""
+    weights = package.weights
     metadata = optional(document, "userDefinedMetadata", dict, "the model")
     signature = optional(metadata, "signature", dict, "the model") or optional(document, "signature", dict, "the model")
     graph = name_tables(read_graph(document["modelTopology"], weights, options))
+    try:
+        require_whole(graph)
+    except FormatError as error:
+        if options.on_damage is None:
+            raise
+        # Whoever is looking for damage finds every such fault in the graph itself.
+        return replace(package, graph=graph, why_not_runnable=str(error))
     inputs, outputs = _declared(signature, "inputs"), _declared(signature, "outputs")
     warnings = [
-        Finding(
-            "warning", f"signature entry {key!r}", f"names {d.ref.node!r}, which is not in the graph, and is skipped"
-        )
+        Finding("warning", f"signature entry {key!r}", f"names {d.ref.node!r}, which is not in the graph", _SKIPPED)
         for key, d in [*inputs.items(), *outputs.items()]
         if d.ref.node not in graph.nodes and not _is_resource(d.dtype)
     ]
@@ -51,6 +56,7 @@ def read_graph_model(
         filled = {result.resource_id: result.ref for result in results if result.resource_id is not None}
         captured = {d.ref.node: filled[d.resource_id] for d in inputs.values() if d.resource_id in filled}
         setup = name_tables(read_graph(initializer, weights, options))
+        require_whole(setup)
         graph = merge_initializer(graph, setup, [result.ref for result in results], captured)
     # Converters also list what they froze or what the initializer gives.
     inputs = {
@@ -60,7 +66,12 @@ def read_graph_model(
     }
     outputs = _with_structured_keys(outputs, members(metadata, "structuredOutputKeys", str, "the model"))
     method = optional(signature, "methodName", str, "the signature") or PREDICT_METHOD
-    return graph, replace(_completed(graph, inputs, outputs), method=method), warnings
+    if options.on_damage:
+        from modelport.formats.tfjs.differences import browser_differences
+
+        warnings += browser_differences(graph)
+    completed = replace(_completed(graph, inputs, outputs), method=method)
+    return replace(package, graph=graph, signatures={DEFAULT_SIGNATURE: completed}, warnings=warnings)
 
 
 def _declared(signature: dict[str, Any], side: str) -> dict[str, _Declared]:

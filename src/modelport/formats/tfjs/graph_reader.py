@@ -15,7 +15,7 @@ from modelport.formats.tfjs.plain_ops import FUSED_OPS, make_plain
 from modelport.graph.dtypes import FLOAT32
 from modelport.graph.ir import UNSUPPORTED_OP, Function, FunctionRef, Graph, Node, Ref
 from modelport.graph.schemas import find_schema
-from modelport.graph.traversal import ordered
+from modelport.graph.traversal import ordered, predecessors
 from modelport.graph.weights import Weight
 
 # Attributes that only TF.js has, and that it heeds. Any other that TensorFlow's op lacks has no effect in either.
@@ -29,23 +29,17 @@ _EXTRA_ATTRS = {
 _STANDS_FOR = {**FUSED_OPS, "DepthwiseConv2d": "DepthwiseConv2dNative"}
 _UPPER_CASE_ENUMS = ("padding", "data_format", "interpolation", "fill_mode")
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
-_NO_WEIGHT = (
-    "constant {!r} has no value: the manifest lists no weight of that name. "
-    "Make sure that the graph and the manifest come from the same export."
-)
-
-
-class BrokenEdgesError(FormatError):
-    """Tells of the first, and keeps them all for `check`."""
-
-    def __init__(self, messages: list[str]) -> None:
-        super().__init__(messages[0])
-        self.messages = list(dict.fromkeys(messages))
 
 
 def read_graph(topology: dict[str, Any], weights: Mapping[str, Weight], options: ReadOptions) -> Graph:
     """Constants take their values from `weights`. The result holds plain ops only."""
     return make_plain(_GraphReader(topology, weights, options).read())
+
+
+def require_whole(graph: Graph) -> None:
+    """Raise a FormatError for the first dangling input or cycle."""
+    for nodes in (graph.nodes, *(function.nodes for function in graph.functions.values())):
+        ordered(nodes, nodes)
 
 
 class _GraphReader:
@@ -75,8 +69,8 @@ class _GraphReader:
         def resolve(text: str) -> Ref:
             """From `argument`, `node:output_name:1` or `node:1`. Users of a node may lack its function's prefix."""
             node, *rest = text.split(":")
-            is_argument = node in arguments and len(rest) < 2
-            if not is_argument and node not in nodes and f"{name}/{node}" in nodes:
+            is_known = len(rest) < 2 if node in arguments else node in nodes
+            if not is_known and f"{name}/{node}" in nodes:
                 node = f"{name}/{node}"
             position = Ref.parse(text).output
             schema = find_schema(nodes[node].op) if node in nodes and len(rest) == 2 else None
@@ -161,12 +155,23 @@ class _GraphReader:
             data = tuple(resolve(text) for text in texts if not text.startswith("^"))
             control = tuple(resolve(text[1:]).node for text in texts if text.startswith("^"))
             connected[name] = replace(nodes[name], inputs=data, control=control)
-        if faults := [fault for node in connected.values() for fault in _broken_edges(node, connected)]:
-            raise BrokenEdgesError(faults)
-        if empty := [name for name in results if name in connected and _lacks_value(connected[name])]:
-            raise FormatError(_NO_WEIGHT.format(empty[0]))
-        ordered(connected, [*connected, *results])
-        return {name: node for name, node in connected.items() if not _lacks_value(node)}
+        if absent := [name for name in results if name not in nodes]:
+            raise FormatError(f"a function returns {absent[0]!r}, which is not among its nodes")
+        used = {*results, *(name for node in connected.values() for name in predecessors(node))}
+        for node in list(connected.values()):
+            for fault in _absent_outputs(node, connected):
+                self._options.damaged(fault)
+            if node.op == "Const" and "value" not in node.attrs:
+                if node.name not in used:
+                    del connected[node.name]
+                    continue
+                self._options.damaged(
+                    FormatError(
+                        f"node {node.name!r} (Const) has no value: the manifest lists no weight of that name. "
+                        "Make sure that the graph and the manifest come from the same export."
+                    )
+                )
+        return connected
 
 
 @cache
@@ -196,20 +201,11 @@ def _as_tensorflow_spells(op: str, attrs: dict[str, Any]) -> dict[str, Any]:
     return attrs
 
 
-def _lacks_value(node: Node) -> bool:
-    return node.op == "Const" and "value" not in node.attrs
-
-
-def _broken_edges(node: Node, nodes: Mapping[str, Node]) -> Iterator[str]:
-    for ref in (*node.inputs, *map(Ref, node.control)):
-        source = nodes.get(ref.node)
-        schema = find_schema(source.op) if source and ref.output else None
-        if source is None:
-            yield f"node {node.name!r} ({node.op}) reads {ref.node!r}, which is not in the graph"
-        elif _lacks_value(source):
-            yield _NO_WEIGHT.format(ref.node)
-        elif schema and ref.output >= len(schema.outputs) and not any(output.is_list for output in schema.outputs):
-            yield (
+def _absent_outputs(node: Node, nodes: Mapping[str, Node]) -> Iterator[FormatError]:
+    for ref in node.inputs:
+        schema = find_schema(nodes[ref.node].op) if ref.output and ref.node in nodes else None
+        if schema and ref.output >= len(schema.outputs) and not any(output.is_list for output in schema.outputs):
+            yield FormatError(
                 f"node {node.name!r} ({node.op}) reads {str(ref)!r}, but {schema.name} has "
                 f"{len(schema.outputs)} output{'s' * (len(schema.outputs) != 1)}"
             )

@@ -11,7 +11,6 @@ from modelport.formats.package import Package, ReadOptions
 from modelport.formats.tfjs.fields import expect, optional
 from modelport.formats.tfjs.labels import embedded_labels, labels_beside
 from modelport.formats.tfjs.manifest import read_manifest
-from modelport.graph.ir import DEFAULT_SIGNATURE
 from modelport.storage import Source
 
 MODEL_FILE = "model.json"
@@ -145,11 +144,8 @@ def _with_graph(package: Package, document: dict[str, Any], options: ReadOptions
     from modelport.formats.tfjs.graph_model import read_graph_model
 
     try:
-        graph, signature, warnings = read_graph_model(document, package.weights, options)
+        return read_graph_model(package, document, options)
     except FormatError as error:
-        faults = [FormatError(f"{place}: {message}") for message in getattr(error, "messages", [error])]
-    else:
-        return replace(package, graph=graph, signatures={DEFAULT_SIGNATURE: signature}, warnings=warnings)
-    for fault in faults:
-        options.damaged(fault)
-    return replace(package, why_not_runnable=str(faults[0]))
+        fault = FormatError(f"{place}: {error}")
+    options.damaged(fault)
+    return replace(package, why_not_runnable=str(fault))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from modelport.graph.dtypes import INT32, DType
+from modelport.graph.dtypes import INT32, Array, DType
 from modelport.graph.ir import Graph, Node, Ref
 
 
@@ -58,3 +58,16 @@ def map_bodies(graph: Graph, change: Callable[[Mapping[str, Node]], Mapping[str,
     """`graph` with `change` applied to its own nodes and to those of each function."""
     functions = {name: replace(function, nodes=change(function.nodes)) for name, function in graph.functions.items()}
     return replace(graph, nodes=change(graph.nodes), functions=functions)
+
+
+def used_outputs(nodes: Mapping[str, Node]) -> dict[str, list[int]]:
+    """For each node that is read, the output that each of its edges takes."""
+    used: dict[str, list[int]] = {}
+    for node in nodes.values():
+        for ref in node.inputs:
+            used.setdefault(ref.node, []).append(ref.output)
+    return used
+
+
+def constant_node(name: str, value: Array) -> Node:
+    return Node(name, "Const", attrs={"value": value, "dtype": value.dtype})

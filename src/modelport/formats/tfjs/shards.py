@@ -15,7 +15,7 @@ from itertools import accumulate
 
 from modelport.errors import FormatError, ModelportError, listing
 from modelport.limits import Limits
-from modelport.storage import Span, Store, diagnose, gunzip, is_gzipped
+from modelport.storage import AbsentError, Span, Store, diagnose, gunzip, is_gzipped
 
 _CONVERTER_NAME = re.compile(r"shard\d+")
 _HEAD_BYTES = 512
@@ -115,7 +115,12 @@ class Shards:
         if not faults and self._is_exact and sum(sizes.values()) == self.needed:
             return Layout(list(sizes.values()))
         for index in list(sizes):
-            head = bytes(self.store.read(self.names[index], 0, _HEAD_BYTES))
+            try:
+                head = bytes(self.store.read(self.names[index], 0, _HEAD_BYTES))
+            except AbsentError as error:  # A server may own up to an error page only with its body.
+                faults[index] = error
+                del sizes[index]
+                continue
             if is_gzipped(head):
                 sizes[index] = self._unzip(index, sizes[index])
             elif impostor := diagnose(head):
@@ -148,12 +153,12 @@ class Shards:
     def _sizes(self) -> tuple[dict[int, int], dict[int, ModelportError]]:
         try:
             return dict(enumerate(self.store.sizes(self.names))), {}
-        except ModelportError:  # Asked again one by one, to learn of every missing shard.
+        except (AbsentError, FormatError):  # Asked again one by one, to learn of every missing shard.
             sizes, faults = {}, {}
             for index, name in enumerate(self.names):
                 try:
                     sizes[index] = self.store.size(name)
-                except ModelportError as error:
+                except (AbsentError, FormatError) as error:
                     faults[index] = error
             return sizes, faults
 

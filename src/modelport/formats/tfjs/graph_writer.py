@@ -1,0 +1,134 @@
+"""Writes one signature of a model as a TF.js graph model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from modelport.engine.options import EngineOptions
+from modelport.formats.package import Package
+from modelport.formats.tfjs.labels import LABELS_KEY
+from modelport.formats.tfjs.reader import MODEL_FILE
+from modelport.formats.tfjs.refusals import Refusals
+from modelport.formats.tfjs.rewriting import Names
+from modelport.formats.tfjs.serialization import Serializer, tensor_info
+from modelport.formats.tfjs.tables import with_static_tables
+from modelport.formats.tfjs.translation import Translator
+from modelport.formats.tfjs.weights_writer import DEFAULT_SHARD_SIZE, Packing, write_json, write_shards
+from modelport.graph.frames import make_functional
+from modelport.graph.freezing import freeze_variables
+from modelport.graph.inlining import inline_calls
+from modelport.graph.ir import Graph, Node, Ref, Signature
+from modelport.graph.pruning import prune
+from modelport.graph.schemas import find_schema
+from modelport.graph.signatures import choose_signature
+from modelport.graph.traversal import ordered, reachable
+from modelport.graph.types import typed_nodes
+from modelport.limits import Limits
+
+# The first GraphDef version in which a placeholder's empty shape means a scalar.
+_GRAPH_VERSION = 22
+_CHANGES_STATE = re.compile(
+    r"Assign|ResourceScatter|ResourceStridedSliceAssign|ResourceApply|Apply|CountUpTo|ResourceCountUpTo|Rng"
+    r"|Scatter(Nd)?(Add|Div|Max|Min|Mul|Sub|Update)|LookupTable(Import|Insert|Remove)|InitializeTable"
+)
+
+
+def write(
+    package: Package,
+    path: Path,
+    *,
+    quantize: str | None = None,
+    shard_size: int | None = DEFAULT_SHARD_SIZE,
+    engine_options: EngineOptions,
+) -> None:
+    """`shard_size` is in bytes; 0 or None gives one shard."""
+    assert package.graph is not None
+    packing = Packing(quantize, shard_size)
+    signature = package.signatures[choose_signature(package.signatures, None)]
+    refusals, limits = Refusals(), engine_options.limits
+    graph, inputs, outputs = _with_own_ends(package.graph, signature)
+    graph = _stateless(graph, signature, inputs, outputs, limits, refusals)
+    translator = Translator(graph, limits, refusals, scale_kernels=quantize != "uint8")
+    ends = [*inputs.values(), *outputs.values()]
+    nodes, facts, _ = translator.translate(graph.nodes, [*ends, *graph.initializers])
+    refusals.raise_if_any()
+
+    serializer = Serializer()
+    names = serializer.name_nodes(nodes, {name: key for side in (inputs, outputs) for key, name in side.items()})
+    functions = [serializer.function(f, typed_nodes(f.nodes, {})[1]) for f in translator.functions.values()]
+
+    def described(side: Mapping[str, str]) -> dict[str, Any]:
+        return {key: tensor_info(names[n], facts[Ref(n)].dtype, facts[Ref(n)].shape) for key, n in side.items()}
+
+    document = {
+        "format": "graph-model",
+        "generatedBy": package.origin.get("generated_by", package.format),
+        "convertedBy": f"modelport {version('modelport')}",
+        "signature": {"inputs": described(inputs), "outputs": described(outputs), "methodName": signature.method},
+        "modelTopology": {
+            "node": serializer.graph(ordered(nodes, ends), names),
+            "library": {"function": functions} if functions else {},
+            "versions": {"producer": _GRAPH_VERSION},
+        },
+    }
+    if graph.initializers:
+        document["modelInitializer"] = {"node": serializer.graph(ordered(nodes, graph.initializers), names)}
+    if package.labels is not None:
+        document["userDefinedMetadata"] = {LABELS_KEY: list(package.labels)}
+    document["weightsManifest"] = write_shards(serializer.weights, path, packing, serializer.exact)
+    write_json(path / MODEL_FILE, document)
+
+
+def _with_own_ends(graph: Graph, signature: Signature) -> tuple[Graph, dict[str, str], dict[str, str]]:
+    """TF.js feeds and fetches whole nodes, so each key gets one. Gives the graph and the nodes' names by key."""
+    names, ends = Names(graph.nodes), {}
+    inputs, fed = {}, {}
+    for key, spec in signature.inputs.items():
+        ref, attrs = Ref.parse(spec.name), {"dtype": spec.dtype, "shape": spec.shape}
+        old, name = graph.nodes[ref.node], names.fresh(key)
+        is_optional = old.op == "PlaceholderWithDefault"
+        ends[name] = Node(name, old.op, old.inputs, attrs) if is_optional else Node(name, "Placeholder", (), attrs)
+        inputs[key], fed[ref] = name, Ref(name)
+    outputs = {key: names.fresh(key) for key in signature.outputs}
+    for key, name in outputs.items():
+        ends[name] = Node(name, "Identity", (Ref.parse(signature.outputs[key].name),))
+    nodes = {
+        name: replace(
+            node,
+            inputs=tuple(fed.get(ref, ref) for ref in node.inputs),
+            control=tuple(other for other in node.control if Ref(other) not in fed),
+        )
+        for name, node in {**graph.nodes, **ends}.items()
+    }
+    return replace(graph, nodes=nodes), inputs, outputs
+
+
+def _stateless(
+    graph: Graph,
+    signature: Signature,
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+    limits: Limits,
+    refusals: Refusals,
+) -> Graph:
+    """The graph with functional control flow, constant weights and tables that are filled once."""
+    ends = {key: replace(spec, name=outputs[key]) for key, spec in signature.outputs.items()}
+    needed = {"": Signature({}, ends)}
+    sources = {node.name: node for node in ordered(graph.nodes, inputs.values())}
+    graph = inline_calls(make_functional(inline_calls(prune(graph, needed), limits)), limits)
+    graph = freeze_variables(prune(graph, needed))
+    graph = replace(graph, nodes={**sources, **graph.nodes})
+    # Control edges are dropped later, and with them whatever only they lead to.
+    for node in reachable(graph, outputs.values()):
+        if _CHANGES_STATE.match(node.op):
+            refusals.add(node, "(a TF.js graph keeps no state between runs)")
+        elif find_schema(node.op) is None:
+            refusals.add(node)
+        elif node.op == "Placeholder" and graph.nodes.get(node.name) is node and node.name not in sources:
+            refusals.add(node, "that the signature does not feed")
+    return with_static_tables(graph, outputs.values(), refusals)

@@ -1,0 +1,46 @@
+"""Lookup tables in the one form that TF.js has: known by a node's name, and filled once from constants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from modelport.formats.tfjs.refusals import Refusals
+from modelport.formats.tfjs.simplifying import without_detours
+from modelport.graph.dtypes import RESOURCE
+from modelport.graph.ir import Graph, Node, Ref, resource_name
+from modelport.graph.traversal import ordered
+
+_TABLES = ("HashTableV2", "MutableHashTableV2")
+_FILLERS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2", "LookupTableInsertV2")
+
+
+def with_static_tables(graph: Graph, outputs: Iterable[str], refusals: Refusals) -> Graph:
+    """`graph` with one HashTableV2 for each table that `outputs` read, and only their imports as initializers."""
+    fillers = [node.name for node in ordered(graph.nodes, graph.initializers) if node.op in _FILLERS]
+    outputs = list(outputs)
+    direct = without_detours(graph.nodes, [*outputs, *fillers])
+    first: dict[str, str] = {}
+    for node in ordered(direct, outputs):
+        if node.op in _TABLES:
+            first.setdefault(resource_name(node), node.name)
+    nodes = dict(graph.nodes)
+    for node in direct.values():
+        if node.op in _TABLES and resource_name(node) in first:
+            nodes[node.name] = _table_or_alias(node, first[resource_name(node)])
+    imports: dict[str, str] = {}
+    for filler in (direct[name] for name in fillers):
+        table = first.get(resource_name(direct[filler.inputs[0].node]))
+        if table is None:
+            continue
+        if filler.op == "LookupTableInsertV2" and table in imports:
+            refusals.add(filler, "into a table that is filled already")
+        imports[table] = filler.name
+        nodes[filler.name] = Node(filler.name, "LookupTableImportV2", (Ref(table), *filler.inputs[1:]))
+    return replace(graph, nodes=nodes, initializers=tuple(imports.values()))
+
+
+def _table_or_alias(node: Node, first: str) -> Node:
+    if node.name != first:
+        return Node(node.name, "Identity", (Ref(first),), {"T": RESOURCE})
+    return Node(node.name, "HashTableV2", attrs={key: node.attrs[key] for key in ("key_dtype", "value_dtype")})
