@@ -13,6 +13,7 @@ from modelport.errors import FormatError, UnsupportedError
 from modelport.formats.package import Finding, ReadOptions
 from modelport.formats.tensorflow import messages
 from modelport.formats.tensorflow.messages import Message
+from modelport.formats.tensorflow.names import INDEX_SUFFIX
 from modelport.formats.tensorflow.table import UINT32, checksum, read_table
 from modelport.formats.tensorflow.tensors import split_strings, stored_dtype, stored_shape
 from modelport.graph.dtypes import STRING, Array, DType, name_of
@@ -20,7 +21,6 @@ from modelport.graph.ir import shape_text
 from modelport.graph.weights import Weight
 from modelport.storage import Span, Store, diagnose
 
-INDEX_SUFFIX = ".index"
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 BUNDLE_VERSION = 1
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from modelport.errors import FormatError, InputError, UnsupportedError, listing
 from modelport.formats.package import Package, ReadOptions
-from modelport.formats.tensorflow import messages
-from modelport.formats.tensorflow.bundle import INDEX_SUFFIX, Bundle
-from modelport.formats.tensorflow.table import MAGIC
+from modelport.formats.tensorflow.names import INDEX_MAGIC, INDEX_SUFFIX
 from modelport.storage import Source
+
+if TYPE_CHECKING:
+    from modelport.formats.tensorflow.bundle import Bundle
 
 STATE_FILE = "checkpoint"
 SAVED_MODEL_PREFIX = "variables/variables"
@@ -18,10 +20,10 @@ _MEMBER = re.compile(r"(.+)\.(index|meta|data-\d{5}-of-\d{5})")
 
 
 def read_checkpoint(source: Source, options: ReadOptions) -> Package | None:
-    prefix = find_prefix(source)
+    prefix = _find_prefix(source)
     if prefix is None:
         return None
-    bundle = Bundle(source.store, prefix, options)
+    bundle = _open(source, prefix, options)
     return Package(
         format="checkpoint",
         weights=bundle.weights,
@@ -33,15 +35,21 @@ def read_checkpoint(source: Source, options: ReadOptions) -> Package | None:
 
 def open_given_weights(source: Source, options: ReadOptions) -> Bundle:
     """The checkpoint that `weights=` names."""
-    prefix = find_prefix(source)
+    prefix = _find_prefix(source)
     if prefix is None:
         raise InputError(
             f"weights= must name a checkpoint, but there is none at {source.store.describe(source.name or '')}"
         )
+    return _open(source, prefix, options)
+
+
+def _open(source: Source, prefix: str, options: ReadOptions) -> Bundle:
+    from modelport.formats.tensorflow.bundle import Bundle
+
     return Bundle(source.store, prefix, options)
 
 
-def find_prefix(source: Source) -> str | None:
+def _find_prefix(source: Source) -> str | None:
     store, name = source.store, source.name
     if name is None:
         return _find_in_folder(source)
@@ -59,7 +67,7 @@ def find_prefix(source: Source) -> str | None:
             f"{store.describe(name)} is one file of a checkpoint, whose index {member[1] + INDEX_SUFFIX!r} is missing. "
             "Copy or download every file of the checkpoint."
         )
-    if not store.remote and store.read(name, max(store.size(name) - len(MAGIC), 0)) == MAGIC:
+    if not store.remote and store.read(name, max(store.size(name) - len(INDEX_MAGIC), 0)) == INDEX_MAGIC:
         raise UnsupportedError(
             f"{store.describe(name)} is a checkpoint in the one-file format of TensorFlow 0.11 and earlier, "
             "or an index without its data files. Restore it in TensorFlow and save it again."
@@ -90,6 +98,8 @@ def _find_in_folder(source: Source) -> str | None:
 
 def _latest(source: Source) -> str | None:
     """The prefix that the folder's state file names. Its folder is that of the machine that trained the model."""
+    from modelport.formats.tensorflow import messages
+
     try:
         state = messages.decode_text("CheckpointState", source.text(STATE_FILE), STATE_FILE)
     except FormatError:  # The state file is only a hint, and people edit it by hand.

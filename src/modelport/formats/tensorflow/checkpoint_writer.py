@@ -9,9 +9,10 @@ from typing import BinaryIO
 from modelport.errors import InputError, UnsupportedError, listing
 from modelport.formats.package import Package
 from modelport.formats.tensorflow import messages
-from modelport.formats.tensorflow.bundle import BUNDLE_VERSION, INDEX_SUFFIX, MOST_SHARDS, length_words, shard_name
+from modelport.formats.tensorflow.bundle import BUNDLE_VERSION, MOST_SHARDS, length_words, shard_name
 from modelport.formats.tensorflow.checkpoint import STATE_FILE
 from modelport.formats.tensorflow.messages import Message
+from modelport.formats.tensorflow.names import INDEX_SUFFIX
 from modelport.formats.tensorflow.table import UINT32, checksum, write_table
 from modelport.formats.tensorflow.tensors import raw_bytes, varint, write_shape
 from modelport.graph.dtypes import STRING, Array, tensorflow_number

@@ -59,7 +59,7 @@ def flat_draft(graph: Graph, signatures: Mapping[str, Signature], target: str) -
     """Only what the signatures need, with calls expanded, TF1 control flow made functional, and valid names."""
     graph = prune(graph, signatures)
     draft = Draft(graph, signatures)
-    graph = make_functional(graph, draft.outputs(), graph.initializers, draft.inputs())
+    graph = make_functional(graph, [*draft.inputs(), *draft.outputs()], graph.initializers)
     graph = prune(inline_calls(graph), signatures)
     refuse_foreign_ops(graph, target)
     graph = with_types(map_nodes(graph, _with_shared_name))

@@ -24,7 +24,6 @@ from modelport.graph.traversal import ordered
 from modelport.graph.weights import Weight
 from modelport.storage import Source, parse_json
 
-OLD_TFJS_FILE = "tensorflowjs_model.pb"
 OLD_TFJS_MANIFEST = "weights_manifest.json"
 
 _TABLE_FILLERS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2")
@@ -38,7 +37,7 @@ def read_frozen(source: Source, name: str, message: Message, options: ReadOption
     metadata = nodes.pop(names.METADATA_NODE, None)
     graph = replace(reader.graph(nodes), initializers=_initializers(nodes))
     blank = [node.name for node in nodes.values() if _is_blank_matrix(node)]
-    if name == OLD_TFJS_FILE or (blank and not _has_contents(graph)):
+    if name == names.OLD_TFJS_FILE or (blank and not _has_contents(graph)):
         package = _with_manifest(source, name, graph, blank, options)
     else:
         package = Package(format="graphdef", weights={}, graph=graph, files=[name])

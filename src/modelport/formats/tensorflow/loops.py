@@ -49,7 +49,7 @@ def _counted(
     def move(ref: Ref) -> Ref:
         return Ref(ref.node, ref.output + 2) if ref.node in loops else ref
 
-    counted = {}
+    counted: dict[str, Node] = {}
     for node in nodes.values():
         node = replace(node, inputs=tuple(map(move, node.inputs)))
         if node.name in loops:

@@ -1,4 +1,4 @@
-"""The names that SavedModels use by convention. The first group is public, and spelled as in `tf.saved_model`."""
+"""The names that TensorFlow's files use by convention. The first group is public, and spelled as in `tf.saved_model`."""
 
 SERVING = "serve"
 TRAINING = "train"
@@ -14,8 +14,11 @@ REGRESS_METHOD_NAME = "tensorflow/serving/regress"
 REGRESS_INPUTS = "inputs"
 REGRESS_OUTPUTS = "outputs"
 
+INDEX_SUFFIX = ".index"
+INDEX_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 BINARY_FILE = "saved_model.pb"
 TEXT_FILE = "saved_model.pbtxt"
+OLD_TFJS_FILE = "tensorflowjs_model.pb"
 ASSETS_FOLDER = "assets"
 INIT_SIGNATURE = "__saved_model_init_op"
 TRAIN_SIGNATURE = "__saved_model_train_op"

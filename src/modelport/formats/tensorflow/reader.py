@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from modelport.errors import FormatError, InputError, listing
 from modelport.formats.package import Package, ReadOptions
-from modelport.formats.tensorflow.names import BINARY_FILE, TEXT_FILE
+from modelport.formats.tensorflow.checkpoint import read_checkpoint
+from modelport.formats.tensorflow.names import BINARY_FILE, INDEX_SUFFIX, OLD_TFJS_FILE, TEXT_FILE
 from modelport.storage import Source
 
 if TYPE_CHECKING:
     from modelport.formats.tensorflow.messages import Message
 
-_MAIN_FILES = (BINARY_FILE, TEXT_FILE, "tensorflowjs_model.pb")
+_MAIN_FILES = (BINARY_FILE, TEXT_FILE, OLD_TFJS_FILE)
 _SAVED_MODEL_COMPANIONS = ("fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb")
 _HEAD_BYTES = 4096
 
@@ -44,8 +45,6 @@ def read(source: Source, options: ReadOptions) -> Package | None:
             from modelport.formats.foreign import explain
 
             raise explain(Source(source.store, name, source.limits))
-        from modelport.formats.tensorflow.checkpoint import read_checkpoint
-
         return read_checkpoint(source, options)
     message = _decode(source, name, kind)
     if kind.message == "SavedModel":
@@ -67,7 +66,7 @@ def _find_graph(source: Source) -> str | None:
         return None
     names = [name for name in store.names() or () if not name.startswith(".")]
     # Training leaves its unfrozen graph as text beside its checkpoints, which are then what the folder is.
-    suffixes = (".pb",) if any(name.endswith(".index") for name in names) else (".pb", ".pbtxt")
+    suffixes = (".pb",) if any(name.endswith(INDEX_SUFFIX) for name in names) else (".pb", ".pbtxt")
     for suffix in suffixes:
         graphs = sorted(name for name in names if name.lower().endswith(suffix) and _kind_of(source, name))
         if len(graphs) > 1:

@@ -99,7 +99,8 @@ class Restorer:
     ) -> Callable[[Ref], Ref]:
         """Gives the means to find a tensor of `nodes` among the flattened ones."""
         self._options.limits.enforce("nesting", depth, "the depth of calls in the restore op")
-        same, copies = dict(fed), {}
+        same = dict(fed)
+        copies: dict[str, str] = {}
 
         def find(ref: Ref) -> Ref:
             if ref not in same and ref.node not in copies:

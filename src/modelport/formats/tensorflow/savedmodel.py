@@ -13,7 +13,7 @@ import numpy as np
 from modelport.errors import FormatError
 from modelport.formats.package import Finding, Package, ReadOptions
 from modelport.formats.tensorflow import metagraph, names
-from modelport.formats.tensorflow.bundle import INDEX_SUFFIX, OBJECT_GRAPH_KEY, Bundle
+from modelport.formats.tensorflow.bundle import OBJECT_GRAPH_KEY, Bundle
 from modelport.formats.tensorflow.checkpoint import SAVED_MODEL_PREFIX, open_given_weights
 from modelport.formats.tensorflow.graphdef import GraphReader, constant_weights, is_frozen_weight
 from modelport.formats.tensorflow.messages import Message
@@ -97,7 +97,7 @@ def _open_variables(source: Source, options: ReadOptions) -> Bundle | FormatErro
     """The checkpoint, or why there is none: a model that restores nothing does not need one."""
     if source.weights is not None:
         return open_given_weights(source.weights, options)
-    index = SAVED_MODEL_PREFIX + INDEX_SUFFIX
+    index = SAVED_MODEL_PREFIX + names.INDEX_SUFFIX
     if not source.store.exists(index):
         return FormatError(
             f"{source.store.describe(index)} is missing, and the graph restores its variables from there. "

@@ -10,12 +10,12 @@ import google_crc32c
 import numpy as np
 
 from modelport.errors import FormatError
+from modelport.formats.tensorflow.names import INDEX_MAGIC
 from modelport.formats.tensorflow.tensors import read_varint, varint
 from modelport.graph.dtypes import Array
 from modelport.limits import Limits
 from modelport.storage import diagnose
 
-MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER_BYTES = 48
 UINT32 = struct.Struct("<I")
 
@@ -36,7 +36,7 @@ def checksum(*parts: bytes | memoryview | Array) -> int:
 
 
 def read_table(data: memoryview, place: str, limits: Limits) -> dict[bytes, bytes]:
-    if len(data) < FOOTER_BYTES or data[-len(MAGIC) :] != MAGIC:
+    if len(data) < FOOTER_BYTES or data[-len(INDEX_MAGIC) :] != INDEX_MAGIC:
         cause = diagnose(data) or f"its {len(data):,} bytes do not end as one does. Copy or download it again"
         raise FormatError(f"{place} is not a whole checkpoint index: {cause}.")
     table: dict[bytes, bytes] = {}
@@ -121,7 +121,7 @@ def write_table(table: Iterable[tuple[bytes, bytes]]) -> bytes:
         room -= len(key) + len(value)
     index = [(group[-1][0], append_block(group)) for group in groups]
     handles = append_block([]) + append_block(index)
-    return bytes(output) + handles.ljust(FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC
+    return bytes(output) + handles.ljust(FOOTER_BYTES - len(INDEX_MAGIC), b"\0") + INDEX_MAGIC
 
 
 def _encode_block(records: Sequence[tuple[bytes, bytes]]) -> bytes:

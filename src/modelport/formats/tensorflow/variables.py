@@ -140,16 +140,21 @@ class _Rewrite:
 def trainable_variables(graph: Graph) -> set[str]:
     """The floating-point variables, less normalization statistics and the state that the graph itself assigns."""
     sources: dict[str, str] = {}
-    fixed = set()
+    shifted: dict[str, str] = {}
+    fixed: set[str | None] = set()
     for node in ordered(graph.nodes, graph.nodes):
         if node.name in graph.variables:
             sources[node.name] = node.name
         elif node.op in ("Identity", "IdentityN", "ReadVariableOp") and len(node.inputs) == 1:
             sources[node.name] = sources.get(node.inputs[0].node, "")
+        elif node.op in ("Add", "AddV2") and len(node.inputs) == 2:
+            shifted[node.name] = sources.get(node.inputs[0].node, "")
+        elif node.op in ("Rsqrt", "Sqrt"):  # A variance, which a training step could make negative.
+            fixed.update(shifted.get(ref.node) for ref in node.inputs)
         elif node.op.startswith("FusedBatchNorm"):
             fixed.update(sources.get(ref.node) for ref in node.inputs[3:5])
         elif node.op.startswith(("Assign", "ResourceScatter")):
-            fixed.add(sources.get(node.inputs[0].node))
+            fixed.update(sources.get(ref.node) for ref in node.inputs[:1])
     return {
         name
         for name, weight in graph.variables.items()
