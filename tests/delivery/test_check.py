@@ -93,7 +93,7 @@ def test_faults_of_files_weights_and_graph_together(check):
     weights = WEIGHTS | {"w0": np.full(1536, np.nan, np.float32)}
     report = check(model_files(weights=weights, nodes=[*nodes, node("e", "Mystery", "x")]) | {SHARDS[5]: b""})
     assert_one_each(
-        report.errors, ("'gone'",), ("'lost'",), ("cycle", "'c'", "'d'"), ("NaN",), (SHARDS[5],), ("Mystery",)
+        report.findings, ("'gone'",), ("'lost'",), ("cycle", "'c'", "'d'"), ("NaN",), (SHARDS[5],), ("Mystery",)
     )
 
 

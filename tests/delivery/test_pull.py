@@ -137,3 +137,13 @@ def test_tensorflow_files_are_read_in_part_and_pulled(tmp_path):
         assert site.sent < 40_000
         pull(f"{site.url}/{prefix}", tmp_path / "copy")
     assert_weights(modelport.load_weights(tmp_path / "copy", list(weights)), weights)
+
+
+def test_a_saved_model_runs_from_its_url_and_is_pulled_with_its_assets(tmp_path):
+    files = files_of(needs.ROOT / "fuzz" / "seeds" / "savedmodel")
+    with Site(prefixed("1/", files)) as site:
+        (result,) = modelport.load(f"{site.url}/1").run(["b", "a"]).values()
+        assert modelport.check(f"{site.url}/1").findings == ()
+        pull(f"{site.url}/1", tmp_path)
+    assert result.tolist() == [2, 1]
+    assert files_of(tmp_path) == files
