@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from modelport.layers.custom import register_layer
     from modelport.model import Model, load, load_weights, save_weights
     from modelport.ops.custom import register_op
+
+# ONNX Runtime's official builds report to Microsoft unless this is set before they start.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `import modelport` costs next to nothing.
 _HOMES = {
