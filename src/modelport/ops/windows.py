@@ -10,10 +10,8 @@ from typing import Any
 from modelport.errors import FormatError, InputError, UnsupportedError
 from modelport.graph.dtypes import INT64
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import Size, require_rank
 from modelport.ops.values import Value
-
-Size = int | Value
-"""A number, or an int64 scalar where only the run knows it."""
 
 
 def size_of(b: Builder, x: Value, axis: int) -> Size:
@@ -30,8 +28,7 @@ def of_rank(b: Builder, x: Value, rank: int, what: str = "input") -> Value:
     if x.shape is None:
         b.require(b.equal(b.size(b.shape(x)), rank), f"its {what} must have rank {rank}")
         return b.with_shape(b.emit("Identity", x), (None,) * rank)
-    if x.rank != rank:
-        raise InputError(f"its {what} must have rank {rank}, not {x.rank}")
+    require_rank(x, rank, f"its {what}")
     return x
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 
 from modelport.errors import InputError
 from modelport.graph.dtypes import INT64, is_float
 from modelport.ops import kernels
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import Size, entries, product, sizes_of
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import IMAGE, Layout, Size, Span, Window, known_sizes, of_rank, size_of
+from modelport.ops.windows import IMAGE, Layout, Span, Window, known_sizes, of_rank, size_of
 
 Ints = Sequence[int]
 
@@ -50,10 +51,10 @@ def conv_with_batch_dims(
     explicit_paddings: Ints,
     batch_dims: int,
 ) -> Value:
-    sizes = [size_of(b, x, axis) for axis in range(x.rank)]
+    sizes = sizes_of(b, x)
     batch = sizes[:batch_dims]
     if batch_dims != 1:
-        x = b.reshape(x, [math.prod(batch), *sizes[batch_dims:]])  # type: ignore[arg-type]
+        x = b.reshape(x, [product(batch), *sizes[batch_dims:]])
     y = conv(
         b,
         x,
@@ -64,7 +65,7 @@ def conv_with_batch_dims(
         dilations=dilations,
         explicit_paddings=explicit_paddings,
     )
-    return y if batch_dims == 1 else b.reshape(y, [*batch, *(size_of(b, y, axis) for axis in range(1, y.rank))])
+    return y if batch_dims == 1 else b.reshape(y, [*batch, *sizes_of(b, y)[1:]])
 
 
 @op("DepthwiseConv2dNative")
@@ -131,7 +132,7 @@ def _convolve_by_matmul(b: Builder, x: Value, weights: Value, window: Window, gr
     rows = b.transpose(b.reshape(patches, [-1, elements, groups, depth]), [2, 0, 3, 1])
     columns = b.transpose(b.reshape(weights, [groups, outputs // groups, depth * elements]), [0, 2, 1])
     products = b.emit("MatMul", b.reshape(rows, [groups, -1, depth * elements]), columns)
-    positions = [size_of(b, patches, axis) for axis in range(x.rank - 1)]
+    positions = sizes_of(b, patches)[:-2]
     return Layout(x.rank).to_onnx(b, b.reshape(b.transpose(products, [1, 0, 2]), [*positions, outputs]))
 
 
@@ -192,8 +193,7 @@ def depthwise_conv_transpose(
 
 
 def _picked(b: Builder, sizes: Value, axes: Ints) -> list[Size]:
-    picked = [b.cast(b.emit("Gather", sizes, axis), INT64) for axis in axes]
-    return [size if size.const is None else int(size.const) for size in picked]
+    return entries(b, b.emit("Gather", sizes, b.vector(axes)))
 
 
 def _convolve_transposed(
@@ -248,7 +248,7 @@ def extract_patches(b: Builder, x: Value, *, ksizes: Ints, strides: Ints, paddin
     layout = Layout(len(ksizes))
     window = layout.window(layout.spatial(ksizes, "ksizes"), strides, padding, rates)
     patches = window.patches(b, layout.to_onnx(b, x))
-    *positions, elements, channels = (size_of(b, patches, axis) for axis in range(patches.rank))
+    *positions, elements, channels = sizes_of(b, patches)
     return b.reshape(patches, [*positions, elements * channels])
 
 
@@ -266,6 +266,4 @@ def dilation(b: Builder, x: Value, filters: Value, *, strides: Ints, rates: Ints
 
 
 def _lowest(x: Value) -> float:
-    import ml_dtypes
-
     return float(ml_dtypes.finfo(x.dtype).min) if is_float(x.dtype) else int(np.iinfo(x.dtype).min)

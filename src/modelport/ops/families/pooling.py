@@ -8,6 +8,7 @@ from modelport.errors import InputError, UnsupportedError
 from modelport.graph.dtypes import INT64, DType
 from modelport.ops import kernels
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import sizes_of
 from modelport.ops.registry import op
 from modelport.ops.values import Value
 from modelport.ops.windows import IMAGE, Layout, Window, of_rank, size_of
@@ -41,7 +42,7 @@ def max_pool_v2(b: Builder, x: Value, ksize: Value, strides: Value, *, padding: 
 def _max_over_channels(b: Builder, x: Value, ksize: Ints, strides: Ints) -> Value:
     if list(ksize) != [1, 1, 1, strides[3]] or list(strides) != list(ksize):
         raise UnsupportedError("pooling over channels needs a stride equal to its window, and no spatial pooling")
-    *positions, channels = (size_of(b, x, axis) for axis in range(4))
+    *positions, channels = sizes_of(b, x)
     grouped = b.reshape(x, [*positions, b.const(channels, INT64) / ksize[3], ksize[3]])
     return b.const(b.op("Max", grouped, b.const(-1)))
 
@@ -53,7 +54,7 @@ def average_pool(b: Builder, x: Value, *, ksize: Ints, strides: Ints, padding: s
     window = layout.window(layout.spatial(ksize, "ksize"), strides, padding)
     pooled = _pool(b, "AveragePool", x, window)
     if pooled is None:
-        ones = b.full([1, 1, *(size_of(b, x, axis) for axis in range(2, x.rank))], 1, x.dtype)
+        ones = b.full([1, 1, *sizes_of(b, x)[2:]], 1, x.dtype)
         total, count = (b.emit("ReduceSum", window.patches(b, y), b.vector([-2]), keepdims=0) for y in (x, ones))
         pooled = Layout(x.rank).to_onnx(b, total / count)
     return layout.from_onnx(b, pooled)
@@ -78,7 +79,7 @@ def max_pool_with_argmax(
 ) -> tuple[Value, Value]:
     x = IMAGE.to_onnx(b, x)
     window = IMAGE.window(IMAGE.spatial(ksize, "ksize"), strides, padding)
-    batch, channels, height, width = (size_of(b, x, axis) for axis in range(4))
+    batch, channels, height, width = sizes_of(b, x)
     # Repeating the edges changes neither a window's largest element nor which pixel holds it first.
     patches = window.patches(b, x, fill=None)
     pixels = window.patches(b, b.reshape(b.arange(height * width), [1, 1, height, width]), fill=None)

@@ -9,6 +9,7 @@ import numpy as np
 from modelport.graph.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from modelport.ops.blocks import Iteration, choose, repeat
 from modelport.ops.builder import Builder
+from modelport.ops.numerics import as_signed, from_signed
 from modelport.ops.registry import op
 from modelport.ops.values import Value
 from modelport.ops.windows import of_rank
@@ -18,15 +19,12 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 def _ranked(b: Builder, x: Value, k: Value, *, largest: bool = True) -> tuple[Value, Value]:
     """The first `k` along the last axis and their indices. Of equals, the earlier comes first."""
-    if x.dtype == np.uint64:  # Moving the range down by half keeps the order.
-        _, indices = _ranked(b, b.cast(x, INT64) + np.iinfo(np.int64).min, k, largest=largest)
-        return b.emit("GatherElements", x, indices, axis=-1), indices
-    if x.size == 0:
-        shape = [*(x.static_shape or ())[:-1], k]
+    if x.size == 0 or k.const == 0:
+        shape = [b.slice(b.shape(x), 0, 0, -1), k]
         return b.zeros(shape, x.dtype), b.zeros(shape, INT64)
-    values, indices = b.emit_many("TopK", 2, x, b.vector([k]), largest=int(largest))
+    values, indices = b.emit_many("TopK", 2, as_signed(b, x), b.vector([k]), largest=int(largest))
     kept = None if x.shape is None else (*x.shape[:-1], None)
-    return b.with_shape(values, kept), b.with_shape(indices, kept)
+    return b.with_shape(from_signed(b, values, x.dtype), kept), b.with_shape(indices, kept)
 
 
 # Where TensorFlow may give any order, sorted is one.

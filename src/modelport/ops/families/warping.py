@@ -9,6 +9,7 @@ import numpy as np
 from modelport.errors import UnsupportedError
 from modelport.graph.dtypes import FLOAT32, INT64
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import sizes_of
 from modelport.ops.pixels import nearest_pixel, target_size
 from modelport.ops.registry import op
 from modelport.ops.values import Value
@@ -17,7 +18,7 @@ from modelport.ops.windows import of_rank, size_of
 
 def _pixel_reader(b: Builder, images: Value, image_numbers: Value) -> Callable[[Value, Value], Value]:
     """A function from rows and columns, which broadcast to [n, height, width], to those pixels' channels."""
-    count, height, width, channels = (size_of(b, images, axis) for axis in range(4))
+    count, height, width, channels = sizes_of(b, images)
     pixels = b.reshape(images, [count * height * width, channels])
     first_rows = b.unsqueeze(b.cast(image_numbers, INT64) * height, 1, 2)
     return lambda y, x: b.emit("Gather", pixels, (first_rows + b.cast(y, INT64)) * width + b.cast(x, INT64))
