@@ -5,6 +5,7 @@ from __future__ import annotations
 import zipfile
 import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,9 @@ import numpy as np
 from modelport.errors import FormatError, InputError, UnsupportedError, listing
 from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import STRING, Array
-from modelport.graph.ir import Shape, Signature, TensorSpec
+from modelport.graph.ir import Ref, Shape, Signature, TensorSpec
 from modelport.graph.signatures import choose_signature
+from modelport.graph.traversal import reachable
 from modelport.images import ImageInput, NotAnImageError, takes_images
 from modelport.inputs import _find, _spec_of
 from modelport.json_arrays import from_json, parse_json
@@ -43,26 +45,25 @@ class InputReader:
             raise UnsupportedError(f"this {model.format} model cannot be run: {model._package.why_not_runnable}")
         signatures = model.signatures
         declared = signatures or signature is not None
-        self.signature = signatures[choose_signature(signatures, signature)] if declared else Signature({}, {})
-        self.specs = self.signature.inputs
+        self._signature = signatures[choose_signature(signatures, signature)] if declared else Signature({}, {})
+        self.specs = self._signature.inputs
         self.options = options
         self.assumed_ranges: dict[str, tuple[float, float]] = {}
         """By input, the pixel ranges that had to be assumed so far."""
-        self._model = model
+        self._graph, self._recipe = model._package.graph, model._package.image_recipe
 
-    @property
+    @cached_property
     def takes_examples(self) -> bool:
-        """Whether the one input is serialized tf.Example records, as that of a classify or regress signature is."""
-        is_one_string = [spec.dtype for spec in self.specs.values()] == [STRING]
-        return is_one_string and self.signature.method.endswith(("/classify", "/regress"))
+        """Whether the one input is serialized tf.Example records."""
+        nodes = reachable(self._graph, [Ref.parse(spec.name).node for spec in self._signature.outputs.values()])
+        parses = any(node.op.startswith(("ParseExample", "ParseSingleExample")) for node in nodes)
+        return parses and [spec.dtype for spec in self.specs.values()] == [STRING]
 
     def spec(self, name: str) -> TensorSpec:
         """Of a signature key or of any tensor in the graph."""
         if name in self.specs:
             return self.specs[name]
-        graph = self._model._package.graph
-        assert graph is not None
-        return _spec_of(graph, _find(graph, self.specs, name, "input"))
+        return _spec_of(self._graph, _find(self._graph, self.specs, name, "input"))
 
     def only_input(self, what: str) -> str:
         if len(self.specs) != 1:
@@ -103,8 +104,7 @@ class InputReader:
             return self.array(name, read_text(path).removesuffix("\n") if is_text else path.read_bytes())
         path.stat()  # A mistyped name should not be reported as a wrong kind of file.
         try:
-            recipe = self._model._package.image_recipe
-            image_input = ImageInput.of(name, spec, recipe, self.options.pixel_range, self.options.size)
+            image_input = ImageInput.of(name, spec, self._recipe, self.options.pixel_range, self.options.size)
             array = image_input.load(path)
         except InputError as error:
             if takes_images(spec) and not isinstance(error, NotAnImageError):

@@ -73,6 +73,22 @@ def _whole(number: float, dtype: DType, what: str) -> int:
     return int(number)
 
 
+def example_from_json(features: Any, what: str) -> bytes:
+    """A serialized tf.Example, from an object that holds a value or a list for each feature."""
+    from modelport.ops.example_messages import serialize_example
+
+    if not isinstance(features, dict):
+        raise InputError(f"{what} must be an object, but is {describe_json(features)}")
+    for name, values in features.items():
+        if isinstance(values, list) and list in map(type, values):
+            raise InputError(f"{what}: feature {name!r} must be a value or a flat list")
+    try:
+        with np.errstate(over="raise"):
+            return serialize_example(features)
+    except (InputError, FloatingPointError, UnicodeError, ValueError) as error:
+        raise InputError(f"{what}: {error}") from None
+
+
 def describe_json(value: Any) -> str:
     """A parsed value, for a message."""
     if value is None or isinstance(value, bool):

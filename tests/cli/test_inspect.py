@@ -49,9 +49,7 @@ def test_no_weight_file_is_needed(tmp_path):
     assert not any(name.endswith(".bin") for name in fetched)
 
 
-def test_unsupported_ops_are_listed_until_a_plugin_defines_them(tmp_path, monkeypatch):
-    monkeypatch.setattr("modelport.engine.options.registered_ops", {})
-    monkeypatch.setattr("modelport.ops.custom.registered_ops", modelport.engine.options.registered_ops)
+def test_unsupported_ops_are_listed_until_a_plugin_defines_them(tmp_path):
     write_graph(tmp_path, [placeholder("x", 2), node("a", "Twice", "x"), node("y", "Twice", "a")])
     assert "Cannot be run without 'Twice'" in invoke("inspect", tmp_path).stdout
     plugin = tmp_path / "plugin.py"

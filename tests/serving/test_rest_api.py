@@ -21,6 +21,7 @@ def half_plus_two(request, tmp_path_factory):
     base = tmp_path_factory.mktemp("versions")
     (base / "00000123").symlink_to(corpus_case(request.param).model)
     with serving(base) as client:
+        client.method = "tensorflow/serving/" + ("regress" if "tf1" in request.param else "predict")
         yield client
 
 
@@ -53,7 +54,7 @@ def test_status_and_metadata(half_plus_two, version):
     metadata = half_plus_two.get(f"{MODEL}{version}/metadata").json()
     assert metadata["model_spec"] == {"name": "m", "signature_name": "", "version": "123"}
     signature = metadata["metadata"]["signature_def"]["signature_def"]["regress_x_to_y"]
-    assert signature["method_name"] == "tensorflow/serving/regress"
+    assert signature["method_name"] == half_plus_two.method
     assert signature["inputs"]["inputs"]["dtype"] == "DT_STRING"
     output = signature["outputs"]["outputs"]
     assert output["dtype"] == "DT_FLOAT" and output["name"].endswith(":0")

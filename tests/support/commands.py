@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 from click.testing import CliRunner
 
 from modelport.cli import main
+from modelport.ops.custom import registered_ops
 from support.needs import ROOT
 from support.tfjs_files import FLOAT, node, placeholder, write_graph
 
@@ -19,7 +21,8 @@ COMMAND = [sys.executable, "-m", "modelport"]
 
 def invoke(*arguments, code=0):
     """Run the command in this process. Anything that would end in a traceback is raised."""
-    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+    with mock.patch.dict(registered_ops):  # What a plugin registers must not outlast the command.
+        result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result
 

@@ -31,7 +31,8 @@ _LOCAL_ENVIRONMENT = {
 
 def on_ray(job: Job, chunks: Iterator[list[Item]], count: int, address: str) -> Generator[tuple[bytes, Tally]]:
     """The chunks' results in order. Ray runs a lost worker's chunks again on a new one."""
-    with connected(address):
+    # Ray prints some of its news to standard output, which may be carrying the rows.
+    with redirect_stdout(sys.stderr), connected(address):
         import pyarrow
         import ray
         import ray.data
@@ -47,9 +48,10 @@ def on_ray(job: Job, chunks: Iterator[list[Item]], count: int, address: str) -> 
             ray.put(pyarrow.table({"chunk": [pickle.dumps(chunk) for chunk in block]}))
             for block in iter(lambda: list(islice(chunks, per_block)), [])
         ]
+        stored_job = ray.put(pickle.dumps(job))  # Held here, so that a restarted worker finds it.
         results = ray.data.from_arrow_refs(blocks).map_batches(
             Worker,
-            fn_constructor_args=([ray.put(pickle.dumps(job))],),
+            fn_constructor_args=[[stored_job]],
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=len(blocks)),
@@ -99,14 +101,13 @@ def connected(address: str) -> Iterator[None]:
         return
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     try:
-        with redirect_stdout(sys.stderr):  # Standard output may be carrying the rows.
-            if address == LOCAL:
-                # Even with the dashboard and usage reports off, this process asks cloud metadata services where it
-                # is. A batch job needs nothing of it, and Ray has no option to leave it out.
-                with mock.patch("ray._private.node.Node.start_api_server"):
-                    ray.init(LOCAL, include_dashboard=False, object_store_memory=LOCAL_OBJECT_STORE_BYTES, **quiet)
-            else:
-                ray.init(address, **quiet)
+        if address == LOCAL:
+            # Even with the dashboard and usage reports off, Ray's API server asks cloud metadata services where it
+            # is. A batch job needs nothing of that process, and Ray has no option to leave it out.
+            with mock.patch("ray._private.node.Node.start_api_server"):
+                ray.init(LOCAL, include_dashboard=False, object_store_memory=LOCAL_OBJECT_STORE_BYTES, **quiet)
+        else:
+            ray.init(address, **quiet)
     except (ConnectionError, ValueError) as error:
         raise ModelportError(f"Ray cannot be reached at {address!r}: {error}") from None
     try:

@@ -13,7 +13,7 @@ from modelport.batch.tables import MOST_ROWS_PER_BATCH, TableOptions, column_cho
 from modelport.errors import InputError, listing
 from modelport.graph.dtypes import Array
 from modelport.input_files import InputReader
-from modelport.json_arrays import parse_json
+from modelport.json_arrays import example_from_json, parse_json
 
 
 def open_jsonl(path: Path, reader: InputReader, options: TableOptions) -> BatchInputs:
@@ -68,8 +68,6 @@ class _LineDecoder:
             if all(column in record for columns in choice.values() for column in columns):
                 return {name: [record[column] for column in columns] for name, columns in choice.items()}
         if reader.takes_examples:
-            from modelport.ops.example_messages import serialize_example
-
-            return {name: [serialize_example(record)] for name in reader.specs}
+            return {name: [example_from_json(record, "the example")] for name in reader.specs}
         missing = [column for columns in self.choices[0].values() for column in columns if column not in record]
         raise InputError(f"it lacks {listing(missing)}; it has {listing(record)}. Choose keys with --column")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Example: TypeAlias = Mapping[str, Array]
 
 FAULTS_OF_THE_MODEL = (FormatError, UnsupportedError, FetchError)
-"""These would fail every row alike, so they end the run."""
+"""These would fail every row alike, so they end the run, unless the model has already shown that it can run."""
 ROUNDING = 1e-4
 """Of an output's largest magnitude: results closer than this differ only by the order of their sums."""
 EXAMPLES_COMPARED = 8
@@ -57,6 +57,7 @@ class Runner:
         )
         self._may_batch: bool | None = None if self._has_free_batch and not (self.keeps_state or pads) else False
         self._trial = threading.Lock()
+        self._has_run = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_trial"}
@@ -113,11 +114,13 @@ class Runner:
 
     def _call(self, inputs: Example) -> dict[str, Array] | ModelportError:
         try:
-            return self._model.run(inputs, self._signature, self._outputs, timeout=self._timeout)
-        except FAULTS_OF_THE_MODEL:
-            raise
+            outputs = self._model.run(inputs, self._signature, self._outputs, timeout=self._timeout)
         except ModelportError as error:
+            if isinstance(error, FAULTS_OF_THE_MODEL) and not self._has_run:
+                raise
             return InputError(str(error))  # Without the traceback, which holds the whole batch.
+        self._has_run = True
+        return outputs
 
 
 def _agree(first: Example, second: Example) -> bool:

@@ -165,7 +165,7 @@ class _Service:
         """On a worker: parsing and printing JSON often take longer than the model does."""
         timeout, started = self._settings.timeout, time.monotonic()
         try:
-            return _json(answer(served.model, method, self._decoded(body, encoding), timeout))
+            return _json(answer(served, method, self._decoded(body, encoding), timeout))
         except ModelportError as error:
             # The model ran when it was loaded, so what fails now fails because of this request.
             is_late = isinstance(error, LimitError) and timeout is not None and time.monotonic() - started >= timeout

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from modelport.errors import InputError, listing
+from modelport.errors import InputError, ModelportError, listing
 from modelport.graph.dtypes import STRING, Array, is_float, name_of
 from modelport.graph.ir import Signature, TensorSpec, shape_text
 from modelport.graph.signatures import choose_signature
-from modelport.json_arrays import describe_json, from_json, parse_json, to_json
-from modelport.ops.example_messages import serialize_example
-
-if TYPE_CHECKING:
-    from modelport.model import Model
+from modelport.inputs import _convert
+from modelport.json_arrays import describe_json, example_from_json, from_json, parse_json, to_json
+from modelport.serving.versions import Served
 
 BINARY_SUFFIX = "_bytes"
 """A string output whose name ends in this is always sent as base64."""
@@ -26,16 +24,22 @@ MOST_CONTEXT_BYTES = 2**28
 
 @dataclass(frozen=True)
 class _Call:
-    model: Model
+    served: Served
     signature_name: str
     signature: Signature
     timeout: float | None
 
     def run(self, inputs: Mapping[str, Array], outputs: list[str] | None = None) -> dict[str, Array]:
-        return self.model.run(inputs, self.signature_name, outputs, timeout=self.timeout)
+        try:
+            return self.served.model.run(inputs, self.signature_name, outputs, timeout=self.timeout)
+        except ModelportError:
+            # A SavedModel's shapes are not checked beforehand, but a wrong one is the likeliest cause.
+            for name, spec in self.signature.inputs.items():
+                _convert(name, spec, inputs[name])
+            raise
 
 
-def answer(model: Model, method: str, body: bytes, timeout: float | None) -> dict[str, Any]:
+def answer(served: Served, method: str, body: bytes, timeout: float | None) -> dict[str, Any]:
     """The response to one request, or an InputError."""
     request = parse_json(body, "the request")
     if not isinstance(request, dict):
@@ -43,9 +47,8 @@ def answer(model: Model, method: str, body: bytes, timeout: float | None) -> dic
     asked = request.get("signature_name", "")
     if not isinstance(asked, str):
         raise InputError(f"'signature_name' must be a string, but is {describe_json(asked)}")
-    signatures = model.signatures
-    name = choose_signature(signatures, asked or None)
-    return METHODS[method](_Call(model, name, signatures[name], timeout), request)
+    name = choose_signature(served.signatures, asked or None)
+    return METHODS[method](_Call(served, name, served.signatures[name], timeout), request)
 
 
 def _predict(call: _Call, request: dict[str, Any]) -> dict[str, Any]:
@@ -98,53 +101,47 @@ def _columns(inputs: Any, specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
 
 
 def _classify(call: _Call, request: dict[str, Any]) -> dict[str, Any]:
-    names = [name for name in ("classes", "scores") if name in call.signature.outputs]
-    count, outputs = _run_examples(call, request, "classify", names)
+    count, outputs = _run_examples(call, request, "classify")
+    shape = next(iter(outputs.values())).shape
     for name, array in outputs.items():
         has_right_type = array.dtype == STRING if name == "classes" else is_float(array.dtype)
-        if array.ndim != 2 or len(array) != count or not has_right_type or array.shape != outputs[names[0]].shape:
+        if array.ndim != 2 or len(array) != count or not has_right_type or array.shape != shape:
             raise _wrong_output(name, array, f"a row of {name} for each of the {count} examples")
-    shape = outputs[names[0]].shape
     labels = to_json(outputs.get("classes", np.full(shape, b"", object)))
     scores = to_json(outputs.get("scores", np.zeros(shape)), bare_nan=True)
     return {"results": [list(zip(*row, strict=True)) for row in zip(labels, scores, strict=True)]}
 
 
 def _regress(call: _Call, request: dict[str, Any]) -> dict[str, Any]:
-    count, outputs = _run_examples(call, request, "regress", ["outputs"] if "outputs" in call.signature.outputs else [])
+    count, outputs = _run_examples(call, request, "regress")
     values = outputs["outputs"]
     if values.shape not in ((count,), (count, 1)) or not is_float(values.dtype):
         raise _wrong_output("outputs", values, f"one float for each of the {count} examples")
     return {"results": to_json(values.reshape(-1), bare_nan=True)}
 
 
-def _run_examples(
-    call: _Call, request: dict[str, Any], method: str, outputs: list[str]
-) -> tuple[int, dict[str, Array]]:
-    # As in TensorFlow Serving's default, the keys decide, and the signature's method name does not.
-    inputs = call.signature.inputs
-    if list(inputs) != ["inputs"] or inputs["inputs"].dtype != STRING or not outputs:
-        fitting = [name for name, other in call.model.signatures.items() if other.method.endswith(f"/{method}")]
+def _example_outputs(signature: Signature, method: str) -> list[str]:
+    """Nothing, if it does not suit. As in TensorFlow Serving's default, the keys decide and the method name does not."""
+    takes_records = list(signature.inputs) == ["inputs"] and signature.inputs["inputs"].dtype == STRING
+    wanted = ("classes", "scores") if method == "classify" else ("outputs",)
+    return [name for name in wanted if takes_records and name in signature.outputs]
+
+
+def _run_examples(call: _Call, request: dict[str, Any], method: str) -> tuple[int, dict[str, Array]]:
+    outputs = _example_outputs(call.signature, method)
+    if not outputs:
+        fitting = [name for name, other in call.served.signatures.items() if _example_outputs(other, method)]
         raise InputError(
             f"signature {call.signature_name!r} cannot {method} examples. "
             + (f"Set 'signature_name' to one of {listing(fitting)}" if fitting else "Use :predict")
         )
     # Joined records parse as one, in which an example's own features replace the context's.
-    context = _serialize(request.get("context", {}), "'context'")
+    context = example_from_json(request.get("context", {}), "'context'")
     examples = _items(request, "examples")
     if len(context) * len(examples) > MOST_CONTEXT_BYTES:
         raise InputError(f"'context' is too large to repeat for {len(examples):,} examples: send fewer at a time")
-    records = [context + _serialize(example, f"example {index}") for index, example in enumerate(examples)]
+    records = [context + example_from_json(example, f"example {index}") for index, example in enumerate(examples)]
     return len(records), call.run({"inputs": np.array(records, object)}, outputs)
-
-
-def _serialize(example: Any, what: str) -> bytes:
-    if not isinstance(example, dict):
-        raise InputError(f"{what} must be an object, but is {describe_json(example)}")
-    try:
-        return serialize_example(example)
-    except InputError as error:
-        raise InputError(f"{what}: {error}") from None
 
 
 def _wrong_output(name: str, array: Array, expected: str) -> InputError:

@@ -8,19 +8,17 @@ import pickle
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from modelport.errors import FormatError, ModelportError, UnsupportedError, printable
 from modelport.graph.dtypes import STRING
 from modelport.graph.ir import DEFAULT_SIGNATURE, Signature
+from modelport.model import Model
 from modelport.summary import example_shape, with_inferred_outputs
-
-if TYPE_CHECKING:
-    from modelport.model import Model
 
 Listing: TypeAlias = frozenset[tuple[str, int, int]]
 """The path, size and time of each file of a version."""
@@ -34,6 +32,7 @@ class Served:
     number: int
     model: Model
     signatures: Mapping[str, Signature]
+    """As declared, whether or not `model` holds requests to their shapes."""
 
 
 @dataclass(frozen=True)
@@ -146,14 +145,25 @@ def _list_files(folder: str) -> Listing:
 def _open(number: int, source: str, load: Callable[[str], Model]) -> Served:
     # Pickling reads and checks every weight, and gives a model that no longer needs files that may be replaced.
     model: Model = pickle.loads(pickle.dumps(load(source), pickle.HIGHEST_PROTOCOL))
-    _warm_up(model)
-    return Served(number, model, with_inferred_outputs(model._package, model._options.ops))
+    declared = with_inferred_outputs(model._package, model._options.ops)
+    if model.format == "savedmodel":
+        model = _without_shape_checks(model)
+    _warm_up(model, declared)
+    return Served(number, model, declared)
 
 
-def _warm_up(model: Model) -> None:
+def _without_shape_checks(model: Model) -> Model:
+    """TensorFlow Serving feeds whatever shape it is sent. Its own manual sends [1.0, 2.0] to an input of [?, 1]."""
+    signatures = {
+        name: replace(signature, inputs={key: replace(spec, shape=None) for key, spec in signature.inputs.items()})
+        for name, signature in model.signatures.items()
+    }
+    return Model(replace(model._package, signatures=signatures), model._options)
+
+
+def _warm_up(model: Model, signatures: Mapping[str, Signature]) -> None:
     """Compile every signature before a request has to wait for it, and raise if the main one cannot run."""
     faults: dict[str, ModelportError] = {}
-    signatures = model.signatures
     if not signatures:
         reason = "it has no signature" if model._package.graph else model._package.why_not_runnable
         raise UnsupportedError(f"this {model.format} model cannot be served: {reason}")
