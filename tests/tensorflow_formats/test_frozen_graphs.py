@@ -202,11 +202,13 @@ def constant(tensor):
         ('node { name: "a"\n op: }', FormatError, "text format: 2:"),
         ("node {" + "attr { value { func { " * 2000, FormatError, "too deeply|text format"),
         (constant('dtype: DT_FLOAT tensor_content: "abc"'), FormatError, "takes 4 bytes, but holds 3"),
+        ('node { name: "a" op: "Placeholder" }', FormatError, "lacks the attribute 'dtype'"),
+        ('node { name: "a" op: "Const" attr { key: "value" value { i: 1 } } }', FormatError, "not of type tensor"),
         (constant("dtype: DT_FLOAT float_val: [1, 2]"), FormatError, "holds 2 values"),
         (constant("dtype: DT_FLOAT tensor_shape { dim { size: -2 } }"), FormatError, "impossible shape"),
         (constant("dtype: DT_FLOAT tensor_shape { dim { size: 99999999999 } }"), LimitError, "tensor_bytes"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_malformed_graphs(text, error, message):
     with pytest.raises(error, match=message):

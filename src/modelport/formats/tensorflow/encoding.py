@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from modelport.errors import UnsupportedError, listing, printable
+from modelport.errors import FormatError, UnsupportedError, listing, printable
 from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.tensors import write_attr
 from modelport.graph.dtypes import DType, tensorflow_number
@@ -39,6 +39,11 @@ def refuse_foreign_ops(graph: Graph, target: str) -> None:
             obstacles[str(node.attrs.get("what"))].append(node.name)
         elif find_schema(node.op) is None or node.op in _NEED_THEIR_PROCESS:
             obstacles[f"op {node.op}"].append(node.name)
+        else:
+            try:
+                schema_of(node).group_inputs(node.inputs, node.attrs)
+            except FormatError as error:
+                raise FormatError(f"node {node.name!r}: {error}") from None
     refuse(target, obstacles)
 
 

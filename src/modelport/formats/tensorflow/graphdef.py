@@ -10,7 +10,7 @@ from modelport.errors import FormatError, UnsupportedError, listing
 from modelport.formats.tensorflow import messages
 from modelport.formats.tensorflow.legacy import modernised
 from modelport.formats.tensorflow.messages import Message
-from modelport.formats.tensorflow.tensors import read_attr, read_attrs, read_tensor
+from modelport.formats.tensorflow.tensors import has_kind, read_attr, read_attrs, read_tensor
 from modelport.graph import dtypes
 from modelport.graph.ir import UNSUPPORTED_OP, Function, FunctionRef, Graph, Node, Ref
 from modelport.graph.schemas import Argument, OpSchema, find_schema
@@ -19,6 +19,11 @@ from modelport.graph.weights import Weight
 from modelport.limits import Limits
 
 MOST_INLINE_ELEMENTS = 64
+
+_STRUCTURAL_ATTRS = {
+    "Const": ["value"],
+    **{op: ["dtype"] for op in ("Placeholder", "PlaceholderV2", "VarHandleOp", "Variable", "VariableV2")},
+}
 
 
 def is_frozen_weight(tensor: Weight) -> bool:
@@ -106,10 +111,14 @@ class GraphReader:
 
         try:
             attrs = read_attrs(message.attr, tensor)
+            if schema := find_schema(op) or self._schemas.get(op):
+                _check_attrs(message, attrs, schema)
             if op in self._definitions:
                 results = self._definitions[op].signature.output_arg
                 attrs = {"f": FunctionRef(op), "Tout": tuple(dtypes.from_tensorflow(arg.type) for arg in results)}
                 op = "PartitionedCall"
+            elif op == UNSUPPORTED_OP:
+                raise UnsupportedError("TensorFlow has no such op")
         except UnsupportedError as error:
             op, attrs = UNSUPPORTED_OP, _unsupported(op, str(error))
         except FormatError as error:
@@ -170,6 +179,19 @@ class GraphReader:
         }
         types = {attr.name: attr.type for attr in op.attr}
         return OpSchema(op.name, arguments(op.input_arg), arguments(op.output_arg), types, defaults, op.is_stateful)
+
+
+def _check_attrs(message: Message, attrs: Mapping[str, Any], schema: OpSchema) -> None:
+    """What every later step takes for granted. An op's own attributes are its own to miss, when it is needed."""
+    what = f"node {message.name!r} ({message.op})"
+    for entry in message.attr:
+        if (kind := schema.attr_types.get(entry.key)) and not has_kind(entry.value, kind):
+            raise FormatError(f"the attribute {entry.key!r} of {what} is not of type {kind}")
+    needed = _STRUCTURAL_ATTRS.get(message.op) or [key for key, kind in schema.attr_types.items() if "func" in kind]
+    if missing := [key for key in needed if key not in attrs and key not in schema.defaults]:
+        raise FormatError(f"{what} lacks the attribute {listing(missing)}")
+    if message.op == "Const" and attrs.get("dtype", attrs["value"].dtype) != attrs["value"].dtype:
+        raise FormatError(f"{what} has dtype {attrs['dtype']}, but holds {attrs['value'].dtype}")
 
 
 def _implicit_effects(nodes: Mapping[str, Node]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The names that TensorFlow's files use by convention. The first group is public, and spelled as in `tf.saved_model`."""
+"""Names that TensorFlow's files use. The first group is public, and spelled as in `tf.saved_model`."""
 
 SERVING = "serve"
 TRAINING = "train"

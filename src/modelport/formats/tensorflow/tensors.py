@@ -32,6 +32,7 @@ _VALUE_FIELDS = {
     "uint64": ("uint64_val", "uint64"),
     "bool": ("bool_val", "bool"),
 }
+_ATTR_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 _LIST_FIELDS = ("i", "s", "type", "shape", "f", "b", "func", "tensor")
 
 
@@ -165,6 +166,16 @@ def read_attr(message: Message, tensor: Callable[[Message], Any]) -> Any:
     return ()
 
 
+def has_kind(message: Message, kind: str) -> bool:
+    """Whether an attribute's value is of the type that its op's schema gives, such as `list(int)`."""
+    case = message.WhichOneof("kind")
+    if case == "placeholder" or not kind.startswith("list("):
+        return case in ("placeholder", _ATTR_FIELDS.get(kind, kind))
+    member = kind[len("list(") : -1]
+    fields = (field.name for field, _ in message.list.ListFields())
+    return case in ("list", None) and all(field == _ATTR_FIELDS.get(member, member) for field in fields)
+
+
 def _read_item(kind: str, value: Any, tensor: Callable[[Message], Any]) -> Any:
     match kind:
         case "type":
@@ -205,7 +216,7 @@ def write_attr(message: Message, kind: str, value: Any) -> None:
     """`kind` is the attribute's type in the op's schema, which the value alone does not settle: `()`, `1`."""
     is_list = kind.startswith("list(")
     kind = kind.removeprefix("list(").removesuffix(")")
-    field = {"string": "s", "int": "i", "float": "f", "bool": "b"}.get(kind, kind)
+    field = _ATTR_FIELDS.get(kind, kind)
     if is_list:
         message.list.SetInParent()
     for item in value if is_list else (value,):
