@@ -98,6 +98,8 @@ def is_float(dtype: DType) -> bool:
 def as_strings(value: object) -> Array:
     """An array of `bytes` from `str` or `bytes`, bare or nested. Raises TypeError for anything else."""
     source = np.asarray(value, dtype=object)
+    if set(map(type, source.ravel().tolist())) == {bytes}:
+        return source.copy()
     result = np.empty(source.size, STRING)
     for index, item in enumerate(source.flat):
         if not isinstance(item, str | bytes | bytearray):
