@@ -25,6 +25,8 @@ class Limits:
     tensor_bytes: int = 8 * GIB
     folded_bytes: int = 64 * MIB
     """A computed constant that would be larger than this, and than its inputs, is left to run time."""
+    decoded_bytes: int = 512 * MIB
+    """What an op may decode one image or sound, or a tensor of compressed strings, to."""
     archive_bytes: int = 16 * GIB
     """What an archive or a compressed file may expand to."""
     archive_files: int = 100_000
