@@ -8,7 +8,6 @@ from functools import reduce
 
 from modelport.errors import InputError
 from modelport.graph.dtypes import INT64
-from modelport.graph.ir import Shape
 from modelport.ops.builder import Builder
 from modelport.ops.values import Value
 
@@ -51,7 +50,7 @@ def quotient(size: Size, divisor: Size) -> Size:
     return size // divisor if isinstance(size, int) and isinstance(divisor, int) else size / divisor
 
 
-def as_shape(sizes: Sequence[Size]) -> Shape:
+def as_shape(sizes: Sequence[Size]) -> tuple[int | None, ...]:
     return tuple(size if isinstance(size, int) else None for size in sizes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -52,7 +53,30 @@ def subtract(b: Builder, x: Value, y: Value) -> Value:
 
 @op("Mul")
 def multiply(b: Builder, x: Value, y: Value) -> Value:
+    for half, tail in ((x, y), (y, x)):
+        if (features := _gelu_input(b, half, tail)) is not None:
+            return b.emit("Gelu", features)
     return x * y
+
+
+def _gelu_input(b: Builder, half: Value, tail: Value) -> Value | None:
+    """The x of (x / 2) * erfc(-x / √2), as tf.nn.gelu is spelled. ONNX lacks Erfc, and thirty steps stand for it."""
+    name, argument = b.meanings.get(tail, (None, tail))
+    if name != "Erfc" or tail.dtype != FLOAT32:
+        return None
+    features, negated = _scaled_by(half, 0.5), _scaled_by(argument, math.sqrt(0.5))
+    step = None if negated is None else negated.step
+    return features if step is not None and step.op == "Neg" and step.inputs[0] is features else None
+
+
+def _scaled_by(x: Value, factor: float) -> Value | None:
+    """What `x` is this multiple of."""
+    if x.step is None or x.step.op != "Mul":
+        return None
+    for scale, other in (x.step.inputs, x.step.inputs[::-1]):
+        if scale is not None and scale.shape == () and scale.const == np.float32(factor):
+            return other
+    return None
 
 
 @op("Maximum")

@@ -1,0 +1,62 @@
+"""Write `docs/ops.md` from the op registry."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+from modelport.formats.tensorflow.legacy import RENAMED
+from modelport.formats.tfjs.plain_ops import _RULES as TFJS_RULES
+from modelport.ops.refusals import REFUSED
+from modelport.ops.registry import FRAME_OPS, builtin_ops
+
+TARGET = Path(__file__).parents[1] / "docs/ops.md"
+INTRODUCTION = """\
+<!-- Written by scripts/generate_op_list.py. Run it after adding an op. -->
+# Ops
+
+modelport runs the TensorFlow ops on this page. `modelport inspect MODEL` names any others that a model holds. Such an
+op stops only the outputs that need it, and `modelport.register_op` can define it.
+
+An attribute or element type that cannot be computed as TensorFlow does is an error, never an approximation by another.
+`float16` and `bfloat16` are computed in `float32` and then rounded. Axes and permutations must follow from constants
+and shapes; sizes, paddings and indices may depend on the data."""
+
+
+def section(title: str, summary: str, names: Iterable[str]) -> str:
+    listed = ", ".join(f"`{name}`" for name in sorted(names))
+    return "\n\n".join([f"## {title}", textwrap.fill(summary, 120), textwrap.fill(listed, 120)])
+
+
+def families() -> dict[ModuleType, list[str]]:
+    """The public ops, by the module that defines them."""
+    found = defaultdict(list)
+    for name, entry in builtin_ops().items():
+        module = inspect.getmodule(getattr(entry.function, "func", entry.function))
+        if module is not None and not name.startswith("_"):
+            found[module].append(name)
+    return found
+
+
+def page() -> str:
+    sections = []
+    for module, names in families().items():
+        title = module.__name__.rpartition(".")[2].replace("_", " ").capitalize()
+        first_sentence = (module.__doc__ or "").splitlines()[0].partition(". ")[0].rstrip(".")
+        sections.append(section(title, f"{first_sentence}.", names))
+    registered = {*builtin_ops(), *FRAME_OPS}
+    others = [
+        section("TensorFlow 1 control flow", "These become If and While.", FRAME_OPS),
+        section("Older names", "A binary or text GraphDef may still use these.", RENAMED.keys() - registered),
+        section("TensorFlow.js", "The reader spells these in the ops above.", TFJS_RULES.keys() - registered),
+        section("Refused", "These run Python or touch other files, which a model file may not do.", REFUSED),
+    ]
+    return "\n\n".join([INTRODUCTION, *sorted(sections), *others]) + "\n"
+
+
+if __name__ == "__main__":
+    TARGET.write_text(page(), encoding="utf-8")
