@@ -87,6 +87,18 @@ def graphs():
     (folder / "metadata.yaml").write_text("task: detect\nnames:\n  0: cat\n  1: 'a dog''s'\n")
 
 
+def examples():
+    features = {
+        "fixed": tf.io.FixedLenFeature([2], tf.float32),
+        "steps": tf.io.FixedLenSequenceFeature([2], tf.int64, allow_missing=True),
+        "sparse": tf.io.VarLenFeature(tf.string),
+        "ragged": tf.io.RaggedFeature(tf.int64),
+    }
+    with tf.Graph().as_default() as graph:
+        tf.io.parse_example(v1.placeholder(tf.string, [None], "records"), features)
+    (fresh("examples") / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString(deterministic=True))
+
+
 def tfjs_weights():
     entries = [
         {"name": "words", "shape": [2], "dtype": "string"},
@@ -152,5 +164,5 @@ def saved_models():
         saver.save(session, str(fresh("checkpoint") / "model"), write_meta_graph=False)
 
 
-for write in (graphs, tfjs_weights, table_model, layers, saved_models):
+for write in (graphs, examples, tfjs_weights, table_model, layers, saved_models):
     write()

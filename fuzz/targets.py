@@ -20,7 +20,9 @@ from modelport.batch.tables import TableOptions
 from modelport.engine.options import EngineOptions
 from modelport.formats.package import ReadOptions
 from modelport.input_files import FileOptions, InputReader
+from modelport.ops.example_messages import serialize_example
 from modelport.serving import protocol
+from modelport.serving.versions import Served
 from modelport.storage import Source, diagnose
 from modelport.storage.addresses import Address
 from modelport.storage.local import MemoryStore
@@ -110,7 +112,17 @@ def read_table(open_rows, data):
 def answer_request(data):
     for method in protocol.METHODS:
         with suppress(modelport.ModelportError):
-            protocol.answer(table_model(), method, data, None)
+            protocol.answer(Served(1, table_model(), table_model().signatures), method, data, None)
+
+
+@cache
+def example_model():
+    return modelport.load(SEEDS / "examples" / "graph.pb", limits=LIMITS)
+
+
+def read_vocabulary(data):
+    files = files_of("savedmodel") | {"assets/words.txt": data}
+    modelport.load("saved_model.pb", fetch=files.get, limits=LIMITS).run(["a"])
 
 
 TARGETS = {
@@ -124,6 +136,11 @@ TARGETS = {
     "graphdef": file_of("graphdef", "graph.pb", mutators.in_protobuf("GraphDef"), named=True),
     "graphdef-text": file_of("graphdef", "graph.pbtxt", named=True),
     "checkpoint": file_of("checkpoint", "model.index", mutators.in_checkpoint_index),
+    "vocabulary": Target(read_vocabulary, lambda: [b"a\nb\n", b"\xef\xbb\xbfa\tb\r\nc"]),
+    "example": Target(
+        lambda data: example_model().run([data, data]),
+        lambda: [serialize_example({"fixed": [1.0, 2.0], "steps": [1, 2], "sparse": ["a"], "ragged": [3]})],
+    ),
     "archive": Target(partial(modelport.load_weights, limits=LIMITS), archives),
     "url": Target(locate, lambda: [b"https://u:p@host/o/a%2Fmodel.json?t=a/b#c\n./d/e%20f.bin?g", b"s3://a/b\nc"]),
     "csv": Target(

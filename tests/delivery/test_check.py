@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 import modelport
 from modelport.cli import main
+from support import needs
 from support.shipped import LFS_POINTER, PAGE, SHARDS, WEIGHTS, model_files, write_files
 from support.tfjs_files import INT32, node, placeholder
 from support.web import Answer, Site, files_of
@@ -136,6 +137,11 @@ def test_a_trial_run_that_other_inputs_might_pass_is_a_warning(check):
 def test_a_trial_run_that_gives_nan(check):
     report = check(model_files(nodes=[X, node("n", "Neg", "x"), node("y", "Sqrt", "n")]))
     assert_one_each(report.warnings, ("NaN", "'y'"))
+
+
+def test_a_trial_run_gives_the_features_that_are_parsed():
+    report = modelport.check(needs.ROOT / "fuzz" / "seeds" / "examples" / "graph.pb")
+    assert (report.findings, report.tried) == ((), ("serving_default",))
 
 
 def test_every_bad_checksum(tmp_path):

@@ -49,7 +49,7 @@ def check(
     except ModelportError as error:
         findings.caught(error)
         return findings.report()
-    findings.files = [opened.store.describe(name) for name in package.files]
+    findings.know_files(map(opened.store.describe, package.files))
     findings.extend(package.warnings)
     check_weights(package, findings)
     check_files(package, opened, findings)

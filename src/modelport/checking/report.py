@@ -81,8 +81,11 @@ class Findings:
         named = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "the model"
         self._model = without_secrets(named) if is_url(named) else named
         self._found: dict[object, Finding | Exception] = {}
-        self.files: Sequence[str] = ()
-        """The places of the model's files, as messages spell them."""
+        self._files: dict[str, str] = {}
+
+    def know_files(self, places: Iterable[str]) -> None:
+        """The model's files as messages spell them, so that an error which names one gets it as its place."""
+        self._files = {place.rpartition(" ")[2]: place for place in places}
 
     @property
     def has_errors(self) -> bool:
@@ -112,8 +115,8 @@ class Findings:
     def _finding(self, error: Exception) -> Finding:
         message, remedy = cause_and_remedy(error)
         named = re.match(r"(node|weight|layer|function|variable|signature) '[^']*'", message)
-        files = (place for place in self.files if place in message)
-        return Finding("error", named[0] if named else max(files, key=len, default=self._model), message, remedy)
+        files = filter(None, (self._files.get(word.rstrip(":,.")) for word in message.split(" ")))
+        return Finding("error", named[0] if named else next(files, self._model), message, remedy)
 
 
 def cause_and_remedy(error: Exception) -> tuple[str, str]:

@@ -57,7 +57,8 @@ def check_ops(package: Package, custom_ops: Collection[str], findings: Findings)
 
     graph = package.graph
     assert graph is not None
-    runnable, needed = [], {}
+    runnable: list[str] = []
+    needed: dict[str, str] = {}
     for name, signature in package.signatures.items():
         if not _names_tensors(graph, name, signature, findings):
             continue

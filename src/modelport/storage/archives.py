@@ -182,7 +182,7 @@ def _tar_members(data: memoryview, place: str, limits: Limits) -> dict[str, _Mem
     def refuse(name: str) -> memoryview:
         raise FormatError(f"{place}/{printable(name)} is a link to {links[name]!r}, which is outside the archive.")
 
-    members = {name: _Member(at.stop - at.start, partial(memoryview, unpacked[at])) for name, at in extents.items()}
+    members = {name: _Member(at.stop - at.start, unpacked[at].toreadonly) for name, at in extents.items()}
     linked = {
         name: members.get(posixpath.normpath(to), _Member(0, partial(refuse, name))) for name, to in links.items()
     }

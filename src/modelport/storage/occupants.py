@@ -14,6 +14,7 @@ from modelport.storage.source import Source
 
 _SAVED_MODELS = {"saved_model.pb", "saved_model.pbtxt"}
 _SAVED_MODEL_PARTS = {"assets", "assets.extra", "fingerprint.pb", "keras_metadata.pb", "variables"}
+_LABEL_FILES = {"dict.txt", "labels.txt", "metadata.yaml"}
 _CHECKPOINT_DATA = re.compile(r"(.*)\.data-\d{5}-of-\d{5}")
 
 
@@ -24,10 +25,6 @@ def bystanders(folder: Path, shown: str) -> list[str]:
     owned = _saved_model(names) or _tfjs(source, names) or _checkpoint(names)
     if not owned:
         raise InputError(f"{shown} is a folder that does not hold one model, so it is never replaced: choose another")
-    owned.add("labels.txt")
-    metadata = _json(source, "metadata.json")
-    if isinstance(metadata, dict) and metadata.keys() & {"labels", "wordLabels"}:
-        owned.add("metadata.json")
     others = [path for path in sorted(folder.iterdir()) if not _all_owned(path, folder, owned)]
     if folders := [path.name for path in others if path.is_dir() and not path.is_symlink()]:
         raise InputError(
@@ -50,7 +47,12 @@ def _saved_model(names: set[str]) -> set[str]:
 def _tfjs(source: Source, names: set[str]) -> set[str]:
     candidates = ["model.json"] if "model.json" in names else [name for name in names if name.endswith(".json")]
     models = [{name, *shards} for name in candidates if (shards := _shards(_json(source, name))) is not None]
-    return models[0] if len(models) == 1 else set()
+    if len(models) != 1:
+        return set()
+    # Label files that stayed would be read as the new model's.
+    metadata = _json(source, "metadata.json")
+    has_labels = isinstance(metadata, dict) and metadata.keys() & {"labels", "wordLabels"}
+    return models[0] | _LABEL_FILES | ({"metadata.json"} if has_labels else set())
 
 
 def _shards(document: Any) -> list[str] | None:
