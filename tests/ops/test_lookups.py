@@ -178,7 +178,8 @@ def text_table(path, keys, key_dtype=tf.string, value_dtype=tf.int64, *, is_asse
     ("text", "keys", "options"),
     [
         (b"x\na b\n\xff\n", fed([b"a b", b"\xff", b"a"]), {}),
-        (b"\xef\xbb\xbfx\r\ny\rz\r\nlast", fed(["x", "yz", "last"]), {"offset": 3}),
+        (b"\xef\xbb\xbfx\r\ny\rz\r\nlast", fed(["x", "yz", "y\rz", "last"]), {"offset": 3}),
+        (b"a\r\r\nb\r", fed(["a", "a\r", "b", "b\r"]), {"offset": 1}),
         (b"x\ny\nz\n\n", fed(["y", "z"]), {"vocab_size": 2}),
         (
             b"x\ny\n",

@@ -128,7 +128,7 @@ CASES = [
     *(case("AsString", input=random(3, dtype=t)) for t in (np.float16, np.float64, tf.bfloat16.as_numpy_dtype)),
     *(
         case("StringFormat", inputs=[x], template="<%s>", summarize=edge)
-        for x in (FLOATS, random(5, 2, 7, dtype=np.int8), TEXTS, random(2, dtype=np.float64), random(2, 0))
+        for x in (FLOATS, random(5, 2, 7, dtype=np.int8), TEXTS, random(2, dtype=np.float64), random(0))
         for edge in (-1, 2)
     ),
     case("StringFormat", inputs=[fed("a'"), fed(True), random(dtype=np.float16)], template="{} {}{}", placeholder="{}"),

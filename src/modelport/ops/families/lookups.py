@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from modelport.errors import FormatError, InputError, UnsupportedError, listing
 from modelport.graph.dtypes import INT32, INT64, STRING, Array, DType, name_of
 from modelport.graph.ir import resource_name
+from modelport.graph.weights import Weight
 from modelport.ops import rows
 from modelport.ops.builder import Builder
 from modelport.ops.elements import attribute_bytes, quoted, scalar, vector
@@ -140,29 +143,59 @@ def load_text_file(
     delimiter: str,
     offset: int,
 ) -> None:
-    table, assets = _table(b, handle), b.lowering.graph.assets
+    table = _table(b, handle)
+    read = partial(
+        read_vocabulary,
+        b.lowering.graph.assets,
+        key_index=key_index,
+        value_index=value_index,
+        vocab_size=vocab_size,
+        delimiter=delimiter,
+        offset=offset,
+    )
 
-    def fill(name_array: Array) -> None:
-        name = scalar(name_array, "the file name").decode("utf-8", "surrogateescape")
-        if name not in assets:
-            raise UnsupportedError(
-                f"it reads {name!r}, but a model may read only its own assets, which are: {listing(assets)}. "
-                "Export the model with the file as an asset."
-            )
-        if table.is_filled:
-            return
-        try:
-            lines = _lines(assets[name].read().tobytes(), vocab_size)
-            pairs = (key_index, table.key_dtype), (value_index, table.value_dtype)
-            table.load(*(_column(lines, index, attribute_bytes(delimiter), dtype, offset) for index, dtype in pairs))
-        except InputError as error:
-            raise FormatError(f"the vocabulary file {name!r} cannot fill its table: {error}") from None
+    def fill(given: Array) -> None:
+        name = scalar(given, "the file name").decode("utf-8", "surrogateescape")
+        if not table.is_filled:
+            with _blaming(name):
+                table.load(*read(name, table.key_dtype, table.value_dtype))
 
     b.host(fill, [filename], [], effect=True)
 
 
+def read_vocabulary(
+    assets: Mapping[str, Weight],
+    name: str,
+    key_dtype: DType,
+    value_dtype: DType,
+    *,
+    key_index: int,
+    value_index: int,
+    vocab_size: int,
+    delimiter: str,
+    offset: int,
+) -> tuple[Array, Array]:
+    """The keys and values in one of a model's assets."""
+    if name not in assets:
+        raise UnsupportedError(
+            f"it reads {name!r}, but a model may read only its own assets, which are: {listing(assets)}. "
+            "Export the model with the file as an asset."
+        )
+    with _blaming(name):
+        column = partial(_column, _lines(assets[name].read().tobytes(), vocab_size), attribute_bytes(delimiter), offset)
+        return column(key_index, key_dtype), column(value_index, value_dtype)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise FormatError(f"the vocabulary file {name!r} cannot fill its table: {error}") from None
+
+
 def _lines(text: bytes, count: int) -> list[bytes]:
-    lines = text.replace(b"\r", b"").split(b"\n")  # TensorFlow drops every carriage return, wherever it is.
+    lines = text.replace(b"\r\n", b"\n").removesuffix(b"\r").split(b"\n")
     if not lines[-1]:
         lines.pop()
     if len(lines) < max(count, 1):
@@ -173,7 +206,7 @@ def _lines(text: bytes, count: int) -> list[bytes]:
     return lines
 
 
-def _column(lines: list[bytes], index: int, delimiter: bytes, dtype: DType, offset: int) -> Array:
+def _column(lines: list[bytes], delimiter: bytes, offset: int, index: int, dtype: DType) -> Array:
     if index == _LINE_NUMBER:
         return np.arange(len(lines)) + offset
     fields = lines
