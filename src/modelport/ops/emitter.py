@@ -126,6 +126,14 @@ class Emitter:
         inputs: list[Value | None] = [self.const([True]), index]
         self.append(Step("Gather", inputs, [probe], {}, self.origin, effect=True, complaint=complaint))
 
+    def guarded(self, x: Value, condition: Value, complaint: str) -> Value:
+        """`x`, available only once a scalar `condition` is found true: for an op that must not even start otherwise."""
+        self.require(condition, complaint)
+        if condition.const is not None:
+            return x
+        passed = self.cast(self.block.steps[-1].outputs[0], INT64)
+        return self.with_shape(self.emit("Reshape", x, self.emit("Shape", x) * passed, allowzero=1), x.shape)
+
     def host(
         self,
         function: Callable[..., Any],
