@@ -11,8 +11,9 @@ from types import ModuleType
 
 from modelport.formats.tensorflow.legacy import RENAMED
 from modelport.formats.tfjs.plain_ops import _RULES as TFJS_RULES
+from modelport.graph.frames import FRAME_OPS
 from modelport.ops.refusals import REFUSED
-from modelport.ops.registry import FRAME_OPS, builtin_ops
+from modelport.ops.registry import builtin_ops
 
 TARGET = Path(__file__).parents[1] / "docs/ops.md"
 INTRODUCTION = """\
@@ -22,7 +23,7 @@ INTRODUCTION = """\
 modelport runs the TensorFlow ops on this page. `modelport inspect MODEL` names any others that a model holds. Such an
 op stops only the outputs that need it, and `modelport.register_op` can define it.
 
-An attribute or element type that cannot be computed as TensorFlow does is an error, never an approximation by another.
+An attribute or element type that modelport cannot honour is an error that names it.
 `float16` and `bfloat16` are computed in `float32` and then rounded. Axes and permutations must follow from constants
 and shapes; sizes, paddings and indices may depend on the data."""
 

@@ -6,7 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 from modelport.formats.tfjs.plain_ops import _RULES as TFJS_RULES
-from modelport.ops.registry import FRAME_OPS, builtin_ops
+from modelport.graph.frames import FRAME_OPS
+from modelport.ops.registry import builtin_ops
 from support.needs import ROOT, node_modules
 
 DECISION_FOREST_OPS = {

@@ -28,11 +28,29 @@ CHAINS = {
 }
 
 
+def inferred_shape(graph, tensor):
+    return infer_facts(parse_graph(graph.as_graph_def().SerializeToString()))[Ref.parse(tensor.name)].shape
+
+
 @pytest.mark.parametrize("name", CHAINS)
 def test_known_dimensions_are_kept(name):
     build, expected = CHAINS[name]
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [None, 6, 4])
         result = build(x, tf.raw_ops.Shape(input=x))
-    facts = infer_facts(parse_graph(graph.as_graph_def().SerializeToString()))
-    assert facts[Ref.parse(result.name)].shape == expected
+    assert inferred_shape(graph, result) == expected
+
+
+RANK_SETTING = {
+    "transpose": lambda x: tf.transpose(x, [1, 0]),
+    "tile": lambda x: tf.tile(x, [2, 1]),
+    "pad": lambda x: tf.pad(x, [[0, 0], [1, 1]], "REFLECT"),
+    "einsum": lambda x: tf.einsum("ab,cb->ac", x, x),
+}
+
+
+@pytest.mark.parametrize("name", RANK_SETTING)
+def test_an_op_that_allows_one_rank_makes_it_known(name):
+    with tf.Graph().as_default() as graph:
+        result = RANK_SETTING[name](tf.compat.v1.placeholder(tf.float32))
+    assert inferred_shape(graph, result) == (None, None)

@@ -32,6 +32,7 @@ CASES = [
     *(case("MatMul", a=random(m, k), b=random(k, n)) for m, k, n in [(0, 2, 3), (2, 0, 3), (2, 3, 0)]),
     case("MatMul", a=random(2, 3), b=random(4, 2).array, transpose_a=True, transpose_b=True),
     case("MatMul", a=random(2, 3), b=random(2, 3), fails="(?i)dimension"),
+    case("SparseMatMul", a=random(2, 3), b=random(4, 3, dtype=FLOATS[3]), transpose_b=True, a_is_sparse=True),
     *(case("BatchMatMulV2", x=random(2, 1, 3, 3), y=random(4, 3, 3), adj_x=x, adj_y=y) for x, y in FLAGS),
     case("BatchMatMul", x=random(2, 3, 4), y=random(2, 5, 4), adj_y=True),
     case("BatchMatMulV2", x=random(2, 3, 0), y=random(0, 4)),

@@ -114,6 +114,8 @@ class Builder(Emitter):
 
     def arange(self, count: int | Value) -> Value:
         """0, 1, ... below `count`, as int64."""
+        if isinstance(count, int):
+            self.limits.enforce("tensor_bytes", count * INT64.itemsize, "the bytes of a tensor")
         stop = self.cast(self.const(count, INT64), INT64)
         return self.const(np.arange(count, dtype=INT64)) if isinstance(count, int) else self.emit("Range", 0, stop, 1)
 

@@ -47,7 +47,9 @@ def product(sizes: Sequence[Size]) -> Size:
 
 def quotient(size: Size, divisor: Size) -> Size:
     """Of numbers that are not negative."""
-    return size // divisor if isinstance(size, int) and isinstance(divisor, int) else size / divisor
+    if isinstance(size, Value):
+        return size / divisor
+    return size / divisor if isinstance(divisor, Value) else size // divisor
 
 
 def as_shape(sizes: Sequence[Size]) -> tuple[int | None, ...]:
@@ -77,6 +79,15 @@ def explained(result: Value, complaint: str) -> Value:
 def require_rank(x: Value, rank: int, what: str) -> None:
     if x.shape is not None and x.rank != rank:
         raise InputError(f"{what} must have rank {rank}, not {x.rank}")
+
+
+def with_rank(b: Builder, x: Value, rank: int, what: str) -> Value:
+    """`x`, for an op that allows only this rank: from here on it is known."""
+    require_rank(x, rank, what)
+    if x.shape is not None:
+        return x
+    b.require(b.equal(b.size(b.shape(x)), rank), f"{what} must have rank {rank}")
+    return b.with_shape(b.emit("Identity", x), (None,) * rank)
 
 
 def moved_axis(b: Builder, x: Value, source: int, destination: int) -> Value:

@@ -58,7 +58,7 @@ def _regrouped_bits(b: Builder, x: Value, dtype: DType) -> Value:
     narrow, wide = sorted((x.dtype.itemsize, dtype.itemsize))
     if narrow == wide:
         return b.cast(x, dtype)
-    shifts = np.arange(0, 8 * wide, 8 * narrow, _UINT64)
+    shifts = np.arange(0, 8 * wide, 8 * narrow, dtype=_UINT64)
     if x.dtype.itemsize == wide:
         return b.cast(b.emit("BitShift", b.unsqueeze(_bits(b, x), -1), shifts, direction="RIGHT"), dtype)
     return b.cast(b.op("Sum", b.emit("BitShift", _bits(b, x), shifts, direction="LEFT"), b.const(-1)), dtype)

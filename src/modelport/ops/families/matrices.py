@@ -6,9 +6,9 @@ import string
 from collections.abc import Sequence
 
 from modelport.errors import FormatError, InputError
-from modelport.graph.dtypes import INT64, DType
+from modelport.graph.dtypes import FLOAT32, INT64, DType
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import Size, known_ints, product, require_equal, require_rank, sizes_of
+from modelport.ops.indexing import Size, known_ints, product, require_equal, sizes_of, with_rank
 from modelport.ops.registry import op
 from modelport.ops.values import Value
 
@@ -20,7 +20,7 @@ Labels = list[str]
 def transpose(b: Builder, x: Value, permutation: Value) -> Value:
     given = known_ints(permutation, "permutation")
     order = [b.axis(axis, len(given)) for axis in given]
-    require_rank(x, len(order), f"a tensor that is permuted by {given}")
+    x = with_rank(b, x, len(order), f"a tensor that is permuted by {given}")
     if len(set(order)) < len(order):
         raise InputError(f"{given} is not a permutation")
     return b.transpose(x, order)
@@ -40,10 +40,13 @@ def _flipped(b: Builder, x: Value) -> Value:
 
 @op("MatMul", ignoring=("grad_a", "grad_b"))
 def matmul(b: Builder, x: Value, y: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
-    for operand in (x, y):
-        require_rank(operand, 2, "each factor")
-    x, y = b.transpose(x, (1, 0)) if transpose_a else x, b.transpose(y, (1, 0)) if transpose_b else y
-    return b.with_shape(b.emit("MatMul", x, y), (None, None))
+    x, y = (with_rank(b, operand, 2, "each factor") for operand in (x, y))
+    return b.emit("MatMul", _flipped(b, x) if transpose_a else x, _flipped(b, y) if transpose_b else y)
+
+
+@op("SparseMatMul", ignoring=("a_is_sparse", "b_is_sparse"))
+def matmul_of_mostly_zeros(b: Builder, x: Value, y: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
+    return matmul(b, b.cast(x, FLOAT32), b.cast(y, FLOAT32), transpose_a=transpose_a, transpose_b=transpose_b)
 
 
 @op("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", ignoring=("grad_x", "grad_y"))
@@ -81,6 +84,10 @@ def einsum(b: Builder, operands: list[Value], *, equation: str) -> Value:
     terms = left.split(",")
     if not arrow or len(terms) != len(operands) or len(operands) > 2:
         raise FormatError(f"the equation {equation!r} does not fit {len(operands)} operands")
+    operands = [
+        operand if "." in term else with_rank(b, operand, len(term), f"the operand {term!r}")
+        for term, operand in zip(terms, operands, strict=True)
+    ]
     labels = [_labels(term, operand.rank) for term, operand in zip(terms, operands, strict=True)]
     broadcast = sorted({label for own in labels for label in own if label[0] == "."}, key=lambda s: -int(s[1:]))
     before, ellipsis, after = right.partition("...")

@@ -14,9 +14,9 @@ from modelport.ops.indexing import (
     product,
     quotient,
     require_equal,
-    require_rank,
     require_same_shape,
     sizes_of,
+    with_rank,
 )
 from modelport.ops.registry import op
 from modelport.ops.values import Value
@@ -49,10 +49,14 @@ def _padded(b: Builder, x: Value, margins: Margins, fill: Value | None = None) -
     return x
 
 
+def _ranked_by(b: Builder, x: Value, paddings: Value) -> Value:
+    return x if x.shape is not None else with_rank(b, x, paddings.known_dim(0), "its input")
+
+
 @op("Pad", "PadV2")
 def pad(b: Builder, x: Value, paddings: Value, fill: Value | None = None) -> Value:
-    rank = paddings.known_dim(0) if x.shape is None else x.rank
-    return _padded(b, x, _margins(b, paddings, rank, "paddings"), fill)
+    x = _ranked_by(b, x, paddings)
+    return _padded(b, x, _margins(b, paddings, x.rank, "paddings"), fill)
 
 
 @op("MirrorPad")
@@ -60,6 +64,7 @@ def mirror_pad(b: Builder, x: Value, paddings: Value, *, mode: str) -> Value:
     if mode not in ("REFLECT", "SYMMETRIC"):
         raise FormatError(f"its mode {mode!r} is neither REFLECT nor SYMMETRIC")
     skipped = int(mode == "REFLECT")  # The edge itself is not repeated.
+    x = _ranked_by(b, x, paddings)
     margins, sizes = _margins(b, paddings, x.rank, "paddings"), sizes_of(b, x)
     axes = [axis for axis, pair in enumerate(margins) if pair != (0, 0)]
     for axis in axes:
@@ -90,7 +95,7 @@ def _divided(b: Builder, size: Size, divisor: Size, what: str) -> Size:
 def _channels_first(b: Builder, x: Value, data_format: str, function: Callable[[Value], Value]) -> Value:
     if data_format not in ("NHWC", "NCHW"):
         raise UnsupportedError(f"its data_format {data_format!r} is not supported")
-    require_rank(x, 4, "its input")
+    x = with_rank(b, x, 4, "its input")
     if data_format == "NCHW":
         return function(x)
     return b.transpose(function(b.transpose(x, (0, 3, 1, 2))), (0, 2, 3, 1))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from modelport.errors import InputError
 from modelport.graph.dtypes import INT32, DType
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import entries, known_int, require_same_shape
+from modelport.ops.indexing import entries, known_int, require_same_shape, with_rank
 from modelport.ops.registry import op
 from modelport.ops.values import Value
 
@@ -101,8 +100,8 @@ def broadcast_gradient_args(b: Builder, first: Value, second: Value) -> list[Val
 @op("Tile")
 def tile(b: Builder, x: Value, multiples: Value) -> Value:
     counts = b.vector(multiples)
-    if counts.size is not None and x.shape is not None and counts.size != x.rank:
-        raise InputError(f"it has {counts.size} multiples for a tensor of rank {x.rank}")
+    if counts.size is not None:
+        x = with_rank(b, x, counts.size, f"a tensor with {counts.size} multiples")
     b.require(counts >= 0, "its multiples must not be negative")
     if counts.const is not None and (counts.const == 1).all():
         return x
@@ -112,7 +111,8 @@ def tile(b: Builder, x: Value, multiples: Value) -> Value:
 @op("UnravelIndex")
 def unravel_index(b: Builder, indices: Value, shape: Value) -> Value:
     b.require(shape > 0, "its dimensions must be positive")
-    rest, coordinates = indices, []
+    rest = indices
+    coordinates: list[Value] = []
     for size in reversed(entries(b, b.maximum(shape, 1))):
         divisor = b.cast(b.const(size), indices.dtype)
         above = rest / divisor
