@@ -18,7 +18,7 @@ from modelport.graph.ir import Ref, Shape, Signature, TensorSpec
 from modelport.graph.signatures import choose_signature
 from modelport.graph.traversal import reachable
 from modelport.images import ImageInput, NotAnImageError, takes_images
-from modelport.inputs import _find, _spec_of
+from modelport.inputs import find_tensor, spec_of
 from modelport.json_arrays import from_json, parse_json
 from modelport.storage import decode_text
 
@@ -63,7 +63,7 @@ class InputReader:
         """Of a signature key or of any tensor in the graph."""
         if name in self.specs:
             return self.specs[name]
-        return _spec_of(self._graph, _find(self._graph, self.specs, name, "input"))
+        return spec_of(self._graph, find_tensor(self._graph, self.specs, name, "input"))
 
     def only_input(self, what: str) -> str:
         if len(self.specs) != 1:
@@ -101,14 +101,14 @@ class InputReader:
         spec = self.spec(name)
         if spec.dtype == STRING:
             is_text = path.suffix.lower() == ".txt" and not self.options.raw
-            return self.array(name, read_text(path).removesuffix("\n") if is_text else path.read_bytes())
-        path.stat()  # A mistyped name should not be reported as a wrong kind of file.
+            return self.array(name, read_text(path).rstrip() if is_text else path.read_bytes())
         try:
             image_input = ImageInput.of(name, spec, self._recipe, self.options.pixel_range, self.options.size)
             array = image_input.load(path)
         except InputError as error:
             if takes_images(spec) and not isinstance(error, NotAnImageError):
                 raise
+            path.stat()  # A mistyped name should not be reported as a wrong kind of file.
             raise InputError(f"{error}. Arrays are read from .npy, .npz and .json files") from None
         if image_input.range_is_assumed:
             self.assumed_ranges[name] = image_input.pixel_range
@@ -144,6 +144,6 @@ def _read_numpy(path: Path) -> Array | dict[str, Array]:
 def read_text(path: Path) -> str:
     """Without a byte order mark, and with plain line ends."""
     try:
-        return decode_text(path.read_bytes(), _quoted(path)).replace("\r\n", "\n")
+        return decode_text(path.read_bytes(), _quoted(path)).replace("\r\n", "\n").replace("\r", "\n")
     except FormatError as error:  # The fault is this input's, not the model's.
         raise InputError(str(error)) from None

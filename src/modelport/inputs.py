@@ -30,7 +30,7 @@ class Call:
     output_names: tuple[str, ...]
 
     def convert(self, values: Iterable[Any]) -> list[Array]:
-        return [_convert(name, spec, value) for (name, spec), value in zip(self.specs, values, strict=True)]
+        return [as_input(name, spec, value) for (name, spec), value in zip(self.specs, values, strict=True)]
 
 
 def resolve_call(
@@ -51,14 +51,14 @@ def resolve_call(
     if not outputs:
         raise InputError("no outputs were asked for: name some with outputs=")
 
-    feeds = [_find(graph, signature.inputs, name, "input") for name in inputs]
-    fetches = [_find(graph, signature.outputs, name, "output") for name in outputs]
+    feeds = [find_tensor(graph, signature.inputs, name, "input") for name in inputs]
+    fetches = [find_tensor(graph, signature.outputs, name, "output") for name in outputs]
     if len(set(feeds)) < len(feeds):
         twins = [name for name, ref in zip(inputs, feeds, strict=True) if feeds.count(ref) > 1]
         raise InputError(f"the inputs {listing(twins)} name the same tensor: give it once")
     declared = {Ref.parse(spec.name): (key, spec) for key, spec in signature.inputs.items()}
     _require_inputs(graph, set(feeds), fetches, declared)
-    specs = [declared[ref][1] if ref in declared else _spec_of(graph, ref) for ref in feeds]
+    specs = [declared[ref][1] if ref in declared else spec_of(graph, ref) for ref in feeds]
     return Call(Request(tuple(feeds), tuple(fetches)), tuple(zip(inputs, specs, strict=True)), outputs)
 
 
@@ -66,7 +66,7 @@ def _describe(specs: Mapping[str, TensorSpec]) -> str:
     return ", ".join(f"{key!r} ({spec})" for key, spec in specs.items()) or "none"
 
 
-def _find(graph: Graph, specs: Mapping[str, TensorSpec], name: str, role: str) -> Ref:
+def find_tensor(graph: Graph, specs: Mapping[str, TensorSpec], name: str, role: str) -> Ref:
     if name in specs:
         return Ref.parse(specs[name].name)
     ref = Ref(name) if name in graph.nodes else Ref.parse(str(name))
@@ -84,18 +84,18 @@ def _require_inputs(
     needed = ordered(graph.nodes, [ref.node for ref in fetches if ref not in fed], fed)
     unfed = [Ref(node.name) for node in needed if node.op in PLACEHOLDERS]
     if unfed:
-        missing = dict(declared.get(ref) or (ref.node, _spec_of(graph, ref)) for ref in unfed)
+        missing = dict(declared.get(ref) or (ref.node, spec_of(graph, ref)) for ref in unfed)
         raise InputError(f"missing input{'s' * (len(missing) > 1)}: {_describe(missing)}")
 
 
-def _spec_of(graph: Graph, ref: Ref) -> TensorSpec:
+def spec_of(graph: Graph, ref: Ref) -> TensorSpec:
     node = graph.nodes[ref.node]
     if node.op.startswith("Placeholder"):
         return TensorSpec(str(ref), node.attrs.get("dtype"), node.attrs.get("shape"))
     return TensorSpec(str(ref), typed_nodes(graph.nodes, graph.schemas)[1].get(ref), None)
 
 
-def _convert(name: str, spec: TensorSpec, value: Any) -> Array:
+def as_input(name: str, spec: TensorSpec, value: Any) -> Array:
     ready = type(value) is np.ndarray and value.dtype == spec.dtype and value.dtype.kind != "O"
     array: Array = value if ready else cast_harmlessly(value, spec.dtype, f"input {name!r}")
     shape = spec.shape

@@ -21,6 +21,7 @@ from modelport.storage import open_source
 
 if TYPE_CHECKING:
     from modelport.engine.engine import Engine
+    from modelport.engine.profiling import Timing
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ModelSource: TypeAlias = PathLike | bytes | bytearray | memoryview | Mapping[str, Any] | list[Any]
@@ -84,6 +85,14 @@ class Model:
             call = self._calls[key] = resolve_call(self._package, *key)
         arrays = call.convert(inputs.values() if named else (inputs,))
         return dict(zip(call.output_names, engine.run(call.request, arrays, timeout), strict=True))
+
+    def _profile(
+        self, inputs: Mapping[str, Any], signature: str | None, outputs: Sequence[str] | None, timeout: float | None
+    ) -> list[Timing]:
+        from modelport.engine.profiling import profile
+
+        call = resolve_call(self._package, tuple(inputs), signature, None if outputs is None else tuple(outputs))
+        return profile(self._engine, call.request, call.convert(inputs.values()), timeout)
 
     def reset(self) -> None:
         """Start assigned variables, mutable tables and stateful layers afresh."""

@@ -6,46 +6,60 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import onnx
 
+from modelport.engine.cache import Entry
 from modelport.engine.options import EngineOptions
 from modelport.engine.program import Program
-from modelport.engine.session import Session, session_options
-from modelport.engine.stages import Plan, Run, needs_python, open_session
+from modelport.engine.session import Blueprint, Session, session_options
+from modelport.engine.stages import Plan, Run, needs_python
 from modelport.engine.strings import StringPool
 from modelport.engine.tracing import Trace
+from modelport.engine.tuning import tune
 from modelport.graph.dtypes import Array
+from modelport.ops.serialization import Serializer, element_type
 from modelport.ops.values import Block, join_complex
 
 if TYPE_CHECKING:
     import onnxruntime
 
+_LEAST_SHARED_BYTES = 1 << 14
+"""Larger constants bypass protobuf, which would copy them twice and stops at 2 GB."""
 
-def is_one_session(trace: Trace, complex_inputs: bool) -> bool:
-    """Whether ONNX Runtime can take and give the caller's arrays as they are."""
+
+def tune_for(options: EngineOptions, trace: Trace) -> None:
+    on_cpu = all(provider == "CPUExecutionProvider" for provider in options.providers or ())
+    tune(trace.block, for_onnx_runtime=on_cpu)
+
+
+def as_entry(trace: Trace) -> Entry | None:
+    """The trace as one session, if ONNX Runtime can take and give the caller's arrays as they are."""
     block = trace.block
+    if not block.steps and not block.outputs:
+        return Entry(None, (), loops=False)
     plain = all(value.dtype.kind in "biuf" for value in (*block.inputs, *block.outputs))
     # ONNX Runtime would hand back the caller's own array, or its own constant.
     computed = bool(block.outputs) and all(value.step is not None for value in block.outputs)
-    real = not complex_inputs and not any(trace.complex_outputs)
-    return plain and computed and real and not any(map(needs_python, block.steps))
+    if not plain or not computed or trace.complex_inputs or any(trace.complex_outputs):
+        return None
+    if any(map(needs_python, block.steps)):
+        return None
+    return Entry(_blueprint(block, StringPool()), trace.assigns, _loops(block))
 
 
-def compile_trace(
+def in_stages(
     trace: Trace,
-    complex_inputs: bool,
     options: EngineOptions,
     settings: Callable[[EngineOptions], onnxruntime.SessionOptions] = session_options,
 ) -> Program:
+    """A program for any trace."""
     strings = StringPool()
     sessions: list[Session] = []
-    loops = any(step.op == "Loop" for step in trace.block.walk())
 
     def make_session(block: Block) -> Session:
-        sessions.append(open_session(block, strings, options, settings(options)))
+        sessions.append(Session(_blueprint(block, strings), options, settings(options)))
         return sessions[-1]
 
-    if is_one_session(trace, complex_inputs):
-        return Program(make_session(trace.block).run, sessions, trace.assigns, loops)
     plan, complex_outputs = Plan(trace.block, make_session), trace.complex_outputs
 
     def compute(arrays: Sequence[Array], control: onnxruntime.RunOptions | None) -> list[Array]:
@@ -54,4 +68,26 @@ def compile_trace(
         # Copies, because a result may be a view of an input, a constant or another result.
         return [join_complex(next(parts), next(parts)) if pair else np.array(next(parts)) for pair in complex_outputs]
 
-    return Program(compute, sessions, trace.assigns, loops)
+    return Program(compute, sessions, trace.assigns, _loops(trace.block))
+
+
+def _loops(block: Block) -> bool:
+    return any(step.op == "Loop" for step in block.walk())
+
+
+def _blueprint(block: Block, strings: StringPool) -> Blueprint:
+    weights: dict[str, Array] = {}
+
+    def place(name: str, array: Array) -> onnx.TensorProto | None:
+        if array.nbytes < _LEAST_SHARED_BYTES or array.dtype.kind not in "biuf":
+            return None
+        weights[name] = np.require(array, requirements="CA")
+        tensor = onnx.TensorProto(name=name, data_type=element_type(array.dtype), dims=array.shape)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value="in-memory")
+        return tensor
+
+    serializer = Serializer(strings.handles, place)
+    inputs, outputs = ([f"{s}{i}" for i in range(len(v))] for s, v in (("x", block.inputs), ("y", block.outputs)))
+    model = serializer.model(block, inputs, outputs).SerializeToString()
+    return Blueprint(model, [(step.origin, step.complaint) for step in serializer.steps], weights)

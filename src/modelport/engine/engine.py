@@ -5,14 +5,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from modelport.engine import cache
 from modelport.engine.options import EngineOptions, Request
 from modelport.engine.program import Program
-from modelport.engine.variants import MOST_EXACT, Feed, Variants, key_of
+from modelport.engine.session import Session
+from modelport.engine.variants import MOST_EXACT, Feed, Variants, key_of, taking_all_inputs
 from modelport.errors import InputError, UnsupportedError
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import Graph, resource_name
@@ -30,9 +32,9 @@ _LARGE_MODEL_BYTES = 1 << 27
 class Engine:
     def __init__(self, graph: Graph, options: EngineOptions) -> None:
         self._source = graph
-        self._graph = graph
+        self.graph = graph
         """With the variables that the initializers set."""
-        self._options = options
+        self.options = options
         self._tables: dict[str, Any] = {}
         self._initialized = not graph.initializers
         self._uninitialized: dict[str, str] = {}
@@ -42,6 +44,7 @@ class Engine:
         self._assigned: dict[str, Array] = {}
         self._stateful = False
         self._variants: dict[tuple[Request, tuple[str, ...]], Variants] = {}
+        self._digested: tuple[Graph, str] | None = None
         self._compiling = threading.RLock()
         self._state_lock = threading.RLock()
 
@@ -84,8 +87,9 @@ class Engine:
                     self._uninitialized.update(dict.fromkeys(self._resources(request), str(error)))
                     continue
                 values = zip(program.assigns, program.run([], timeout), strict=True)
-                graph = replace(graph, variables={**graph.variables, **{n: Weight.of(n, a) for n, a in values}})
-            self._graph = graph
+                if assigned := {name: Weight.of(name, array) for name, array in values}:
+                    graph = replace(graph, variables={**graph.variables, **assigned})
+            self.graph = graph
             self._stateful |= any(table.mutable for table in self._tables.values())
             self._initialized = True
 
@@ -101,19 +105,34 @@ class Engine:
         known: list[Any] = [feed if isinstance(feed, np.ndarray) else Fact(*feed) for feed in feeds]
         inputs, rest = known[: len(request.feeds)], known[len(request.feeds) :]
         state = {name: Fact(fact.dtype, fact.shape) for name, fact in zip(variables, rest, strict=True)}
-        return trace(graph or self._graph, request, inputs, state, self._options, self._tables)
+        return trace(graph or self.graph, request, inputs, state, self.options, self._tables)
 
     def compile(
         self, request: Request, feeds: Sequence[Feed], variables: Sequence[str] = (), graph: Graph | None = None
     ) -> Program:
-        from modelport.engine.compiler import compile_trace
+        key = self._cache_key(graph or self.graph, request, feeds, variables)
+        entry = cache.load(key) if key else None
+        if entry is None:
+            from modelport.engine.compiler import as_entry, in_stages, tune_for
 
-        complex_inputs = any(isinstance(feed, tuple) and feed[0].kind == "c" for feed in feeds)
-        program = compile_trace(self.trace(request, feeds, variables, graph), complex_inputs, self._options)
-        passed = [i for i, feed in enumerate(feeds) if isinstance(feed, tuple) or i >= len(request.feeds)]
-        if len(passed) == len(feeds):
-            return program
-        return replace(program, compute=lambda arrays, control: program.compute([arrays[i] for i in passed], control))
+            trace = self.trace(request, feeds, variables, graph)
+            tune_for(self.options, trace)
+            if (entry := as_entry(trace)) is None:
+                return taking_all_inputs(in_stages(trace, self.options), feeds, len(request.feeds))
+            if key and not self._tables:  # Tables come into being while lowering, which a cached program skips.
+                cache.store(key, entry)
+        if entry.blueprint is None:
+            return Program(lambda arrays, control: [], ())
+        session = Session(entry.blueprint, self.options)
+        return taking_all_inputs(Program(session.run, [session], entry.assigns, entry.loops), feeds, len(request.feeds))
+
+    def _cache_key(self, graph: Graph, *request: object) -> str | None:
+        if cache.folder() is None or self._tables or self._weight_bytes > cache.LARGEST_MODEL_BYTES:
+            return None
+        if self._digested is None or self._digested[0] is not graph:
+            self._digested = graph, cache.digest_of(graph)
+        options = self.options
+        return cache.key_of(self._digested[1], request, sorted(options.ops), options.providers, options.limits)
 
     def _program(self, request: Request, variables: tuple[str, ...], arrays: Sequence[Array]) -> Program:
         variants = self._variants.get((request, variables))
@@ -122,7 +141,9 @@ class Engine:
         with self._compiling:
             if (request, variables) not in self._variants:
                 build = partial(self._build, request, variables)
-                self._variants[request, variables] = Variants(build, 1 if self._is_large() else MOST_EXACT)
+                self._variants[request, variables] = Variants(
+                    build, 1 if self._weight_bytes > _LARGE_MODEL_BYTES else MOST_EXACT
+                )
             return self._variants[request, variables].program(arrays)
 
     def _build(self, request: Request, variables: tuple[str, ...], feeds: Sequence[Feed]) -> Program:
@@ -137,13 +158,14 @@ class Engine:
             resource_name(n) for n, schema in schemas if "shared_name" in (schema.attr_types if schema else n.attrs)
         }
 
-    def _is_large(self) -> bool:
-        values = [*(node.attrs.get("value") for node in all_nodes(self._graph)), *self._graph.variables.values()]
-        return sum(value.nbytes for value in values if isinstance(value, Weight)) > _LARGE_MODEL_BYTES
+    @cached_property
+    def _weight_bytes(self) -> int:
+        values = [*(node.attrs.get("value") for node in all_nodes(self._source)), *self._source.variables.values()]
+        return sum(value.nbytes for value in values if isinstance(value, Weight))
 
     def _run_with_state(self, request: Request, arrays: Sequence[Array], timeout: float | None) -> list[Array]:
         while True:
-            saved = self._graph.variables
+            saved = self.graph.variables
             names = tuple(name for name in self._mutable if name in self._assigned or name in saved)
             feeds = [*arrays, *(self._assigned[n] if n in self._assigned else saved[n].read() for n in names)]
             program = self._program(request, names, feeds)

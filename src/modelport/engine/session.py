@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import onnxruntime
@@ -13,6 +14,7 @@ from modelport.errors import InputError, LimitError, ModelportError, Unsupported
 from modelport.graph.dtypes import Array
 
 _FATAL_ONLY = 4
+_WRONG_OPTIMIZERS = ["NoopElimination"]  # It reads float64 as float32, and so drops `x + 1e-50`.
 # The serializer ends names with a step's number, and ONNX Runtime keeps them inside the names of what it fuses.
 _STEP_NUMBER = re.compile(r"__(\d+)(?:_\d+)?(?![\w./-]*__\d)")
 _NOISE = re.compile(
@@ -38,26 +40,32 @@ def providers_of(options: EngineOptions) -> Sequence[Any]:
     return options.providers or ["CPUExecutionProvider"]
 
 
-class Session:
-    """Its inputs are called x0, x1, ... and its outputs y0, y1, ..."""
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a session is made from."""
 
+    model: bytes
+    places: Sequence[tuple[str, str | None]]
+    """For each step, the model's own node and what to say if it fails."""
+    weights: Mapping[str, Array]
+    """The initializers that `model` only refers to."""
+
+
+class Session:
     def __init__(
-        self,
-        model: bytes | str,
-        places: Sequence[tuple[str, str | None]],
-        options: EngineOptions,
-        settings: onnxruntime.SessionOptions,
-        weights: Mapping[str, Array] | None = None,
+        self, blueprint: Blueprint, options: EngineOptions, settings: onnxruntime.SessionOptions | None = None
     ) -> None:
-        self.places = places
-        """For each step, the model's own node and what to say if it fails."""
-        # ONNX Runtime may go on reading these, so they live as long as it does.
-        self._weights = {name: onnxruntime.OrtValue.ortvalue_from_numpy(a) for name, a in (weights or {}).items()}
-        if self._weights:
-            settings.add_external_initializers(list(self._weights), list(self._weights.values()))
+        self.places = blueprint.places
+        settings = settings or session_options(options)
+        weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in blueprint.weights.values()]
+        if weights:
+            settings.add_external_initializers(list(blueprint.weights), weights)
+        self._weights = weights  # ONNX Runtime may go on reading them.
         providers = providers_of(options)
         try:
-            self.runtime = onnxruntime.InferenceSession(model, settings, providers, enable_fallback=0)
+            self.runtime = onnxruntime.InferenceSession(
+                blueprint.model, settings, providers, enable_fallback=0, disabled_optimizers=_WRONG_OPTIMIZERS
+            )
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise self._explain(error, UnsupportedError) from error
         self._inputs = [value.name for value in self.runtime.get_inputs()]

@@ -8,21 +8,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-import onnx
 
-from modelport.engine.options import EngineOptions
-from modelport.engine.session import Session, session_options
+from modelport.engine.session import Session
 from modelport.engine.strings import StringPool
 from modelport.errors import InputError, LimitError, ModelportError
 from modelport.graph.dtypes import FLOAT32, STRING, Array
-from modelport.ops.serialization import Serializer, element_type
 from modelport.ops.values import HOST, Block, Step, Value
 
 if TYPE_CHECKING:
     import onnxruntime
-
-_LEAST_SHARED_BYTES = 1 << 14
-"""Larger constants bypass protobuf, which would copy them twice and stops at 2 GB."""
 
 
 @dataclass
@@ -38,27 +32,6 @@ class Run:
 Arrays: TypeAlias = dict[Value, Array]
 Stage: TypeAlias = Callable[[Arrays, Run], None]
 SessionMaker: TypeAlias = Callable[[Block], Session]
-
-
-def open_session(
-    block: Block, strings: StringPool, options: EngineOptions, settings: onnxruntime.SessionOptions | None = None
-) -> Session:
-    weights: dict[str, Array] = {}
-
-    def place(name: str, array: Array) -> onnx.TensorProto | None:
-        if array.nbytes < _LEAST_SHARED_BYTES or array.dtype.kind not in "biuf":
-            return None
-        weights[name] = np.require(array, requirements="CA")
-        tensor = onnx.TensorProto(name=name, data_type=element_type(array.dtype), dims=array.shape)
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value="in-memory")
-        return tensor
-
-    serializer = Serializer(strings.handles, place)
-    inputs, outputs = ([f"{s}{i}" for i in range(len(v))] for s, v in (("x", block.inputs), ("y", block.outputs)))
-    model = serializer.model(block, inputs, outputs).SerializeToString()
-    places = [(step.origin, step.complaint) for step in serializer.steps]
-    return Session(model, places, options, settings or session_options(options), weights)
 
 
 def needs_python(step: Step) -> bool:

@@ -11,7 +11,7 @@ from modelport.errors import UnsupportedError
 from modelport.graph.dtypes import Array
 from modelport.graph.frames import make_functional
 from modelport.graph.ir import Graph
-from modelport.graph.traversal import reachable
+from modelport.graph.traversal import enforce_expansion, ordered, reachable
 from modelport.graph.weights import Weight, prefetch
 from modelport.ops import registry
 from modelport.ops.dead_code import drop_dead_code
@@ -27,6 +27,7 @@ class Trace:
     A complex tensor takes two places: its real and its imaginary part.
     """
     assigns: tuple[str, ...]
+    complex_inputs: bool
     complex_outputs: tuple[bool, ...]
 
 
@@ -41,6 +42,7 @@ def trace(
     """A feed given as an array is taken as a constant, and so is every variable that `variables` leaves out."""
     fed = set(request.feeds)
     needed = reachable(graph, request.roots(), fed)
+    enforce_expansion(graph, ordered(graph.nodes, request.roots(), fed), options.limits)
     constants = (node.attrs.get("value") for node in needed)
     prefetch([*(value for value in constants if isinstance(value, Weight)), *graph.variables.values()])
     graph = make_functional(graph, request.fetches, request.targets, fed)
@@ -67,4 +69,5 @@ def trace(
     block = lowering.builder.block
     block.outputs = [part for v in results for part in ((v.real, v.imag) if isinstance(v, Complex) else (v,))]
     drop_dead_code(block)
-    return Trace(block, tuple(assigned), tuple(isinstance(value, Complex) for value in results))
+    complex_inputs = any(isinstance(v, Complex) and v.real.const is None for v in (*values, *before.values()))
+    return Trace(block, tuple(assigned), complex_inputs, tuple(isinstance(value, Complex) for value in results))

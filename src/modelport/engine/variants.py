@@ -7,6 +7,7 @@ shapes get their own program, and later ones share one in which the dimensions t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from modelport.engine.program import Program
@@ -87,6 +88,14 @@ class Variants:
             return None
         self._open[kind] = facts, program
         return program
+
+
+def taking_all_inputs(program: Program, feeds: Sequence[Feed], input_count: int) -> Program:
+    """`program`, which has some inputs built in as constants, made to accept and ignore those."""
+    passed = [index for index, feed in enumerate(feeds) if isinstance(feed, tuple) or index >= input_count]
+    if len(passed) == len(feeds):
+        return program
+    return replace(program, compute=lambda arrays, control: program.compute([arrays[i] for i in passed], control))
 
 
 def _ranks(key: tuple[Any, ...]) -> tuple[Any, ...]:

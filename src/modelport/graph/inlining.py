@@ -8,7 +8,7 @@ from dataclasses import replace
 from modelport.errors import FormatError
 from modelport.graph.ir import Function, Graph, Node, Ref, resource_name
 from modelport.graph.schemas import find_schema
-from modelport.graph.traversal import called_functions
+from modelport.graph.traversal import called_functions, enforce_expansion
 from modelport.limits import Limits
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -20,6 +20,7 @@ def inline_calls(graph: Graph, limits: Limits | None = None) -> Graph:
     A call's name lives on as an IdentityN (or NoOp) of its results, but users read those directly.
     """
     limits = limits or Limits()
+    enforce_expansion(graph, graph.nodes.values(), limits)
     nodes = _inlined(graph.nodes, graph.functions, limits)
     functions: dict[str, Function] = {}
     pending = list(nodes.values())

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 from modelport.errors import FormatError, listing
 from modelport.graph.ir import FunctionRef, Graph, Node, Ref
+from modelport.limits import Limits
 
 
 def predecessors(node: Node, fed: Collection[Ref] = ()) -> Iterator[str]:
@@ -71,6 +74,20 @@ def reachable(graph: Graph, targets: Iterable[str], fed: Collection[Ref] = ()) -
             function = graph.functions[name]
             found += ordered(function.nodes, [*(ref.node for ref in function.outputs), *function.control_outputs])
     return found
+
+
+def enforce_expansion(graph: Graph, nodes: Iterable[Node], limits: Limits) -> None:
+    """Refuse at once what lowering or inlining `nodes` would take long to find too large."""
+    calls = {
+        name: [called for node in f.nodes.values() for called in called_functions(node) if called in graph.functions]
+        for name, f in graph.functions.items()
+    }
+    sizes: dict[str, int] = {}
+    with suppress(CycleError):  # Recursion runs into the limit on nesting.
+        for name in TopologicalSorter(calls).static_order():
+            sizes[name] = min(len(graph.functions[name].nodes) + sum(sizes[called] for called in calls[name]), 10**18)
+    total = sum(1 + sum(sizes.get(name, 0) for name in called_functions(node)) for node in nodes)
+    limits.enforce("expanded_nodes", total, "the nodes after expanding every call")
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

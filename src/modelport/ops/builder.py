@@ -9,7 +9,6 @@ import numpy as np
 
 from modelport.errors import InputError
 from modelport.graph.dtypes import INT64, STRING, Array, DType
-from modelport.graph.ir import Node
 from modelport.limits import Limits
 from modelport.ops.emitter import Emitter
 from modelport.ops.values import Complex, Operand, Value
@@ -29,8 +28,6 @@ class Builder(Emitter):
         super().__init__(limits)
         self.lowering = lowering
         """The graph, its assets, variables and tables."""
-        self.node = Node("", "")
-        """The node that is being lowered."""
         self.meanings: dict[Value, tuple[str, Value]] = {}
         """For a result of many steps that a later op may want to recognise: its TensorFlow op and argument."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from modelport.errors import InputError
 from modelport.graph.dtypes import BOOL, FLOAT32, INT64, STRING, Array, DType, as_strings, name_of
-from modelport.graph.ir import Shape
+from modelport.graph.ir import Node, Shape
 from modelport.limits import Limits
 from modelport.ops import folding, kernels, shapes
 from modelport.ops.values import HOST, Block, Complex, Fact, Operand, Step, Value, join_complex, merged_shape
@@ -23,8 +23,10 @@ class Emitter:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.block = Block()
+        self.node = Node("", "")
+        """The node that is being lowered."""
         self.origin = ""
-        """The name of the node that is being lowered."""
+        """The name of the node that new steps count under."""
 
     def value(self, dtype: DType, shape: Shape, const: Array | None = None) -> Value:
         """A value that no step makes: an argument of a block, or a constant."""
@@ -155,7 +157,8 @@ class Emitter:
             outputs = [self.const(array) for array in adapted(*(value.const for value in flat))]
         else:
             outputs = [self.value(*fact) for fact in adapted.flat_facts]
-            self.append(Step(HOST, list(flat), outputs, {}, self.origin, function=adapted, effect=effect))
+            attrs = {"op": self.node.op}
+            self.append(Step(HOST, list(flat), outputs, attrs, self.origin, function=adapted, effect=effect))
         parts = iter(outputs)
         return [Complex(next(parts), next(parts)) if fact.dtype.kind == "c" else next(parts) for fact in facts]
 

@@ -19,7 +19,7 @@ from modelport.ops.shapes import onnx_slice
 from modelport.ops.values import Block, Step, Value
 
 MOST_PARTIAL = 64
-_RANDOM = frozenset(
+RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 
@@ -94,7 +94,7 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
 def fold(step: Step, most_bytes: int) -> list[Array] | None:
     """The outputs of a step whose inputs are all constant, or None to leave it, and any failure, to the run."""
     arrays = [None if value is None else value.const for value in step.inputs]
-    if step.op in _RANDOM or any(v is not None and v.const is None for v in step.inputs):
+    if step.op in RANDOM_OPS or any(v is not None and v.const is None for v in step.inputs):
         return None
     allowed = max(most_bytes, sum(array.size * 8 for array in arrays if array is not None))
     if any((value.size or 0) * value.dtype.itemsize > allowed for value in step.outputs):

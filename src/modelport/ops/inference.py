@@ -13,7 +13,7 @@ from modelport.errors import ModelportError
 from modelport.graph.dtypes import Array, DType
 from modelport.graph.frames import make_functional
 from modelport.graph.ir import Graph, Ref, Shape
-from modelport.graph.traversal import ordered
+from modelport.graph.traversal import called_functions, enforce_expansion, ordered
 from modelport.graph.types import typed_nodes
 from modelport.graph.weights import Weight
 from modelport.limits import Limits
@@ -75,6 +75,8 @@ def infer_facts(
             outputs = [inference.unknown(types[Ref(node.name)], node.attrs.get("shape"))]
         elif all(value is not None for value in inputs):
             try:
+                if any(called_functions(node)):
+                    enforce_expansion(graph, [node], inference.builder.limits)
                 outputs = inference.lower(node, inputs)
             except (ModelportError, MissingOpError):
                 outputs = []

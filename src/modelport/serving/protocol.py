@@ -12,7 +12,7 @@ from modelport.errors import InputError, ModelportError, listing
 from modelport.graph.dtypes import STRING, Array, is_float, name_of
 from modelport.graph.ir import Signature, TensorSpec, shape_text
 from modelport.graph.signatures import choose_signature
-from modelport.inputs import _convert
+from modelport.inputs import as_input
 from modelport.json_arrays import describe_json, example_from_json, from_json, parse_json, to_json
 from modelport.serving.versions import Served
 
@@ -35,7 +35,7 @@ class _Call:
         except ModelportError:
             # A SavedModel's shapes are not checked beforehand, but a wrong one is the likeliest cause.
             for name, spec in self.signature.inputs.items():
-                _convert(name, spec, inputs[name])
+                as_input(name, spec, inputs[name])
             raise
 
 
@@ -121,7 +121,7 @@ def _regress(call: _Call, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _example_outputs(signature: Signature, method: str) -> list[str]:
-    """Nothing, if it does not suit. As in TensorFlow Serving's default, the keys decide and the method name does not."""
+    """Nothing, if it does not suit. As in TensorFlow Serving by default, its keys decide, not its method name."""
     takes_records = list(signature.inputs) == ["inputs"] and signature.inputs["inputs"].dtype == STRING
     wanted = ("classes", "scores") if method == "classify" else ("outputs",)
     return [name for name in wanted if takes_records and name in signature.outputs]

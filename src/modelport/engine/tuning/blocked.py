@@ -1,0 +1,333 @@
+"""Keeps images in ONNX Runtime's channel-blocked layout, [N, C / block, H, W, block], between convolutions.
+
+ONNX Runtime converts to that layout itself, but converts back around every op that its own pass does not know:
+PReLU, channel padding, squeeze-and-excite, odd channel counts. This pass emits its blocked ops directly instead.
+They are not standard ONNX, so `block_size` first makes sure that they compute what is assumed here.
+
+A blocked value keeps the shape [N, C, H, W], with C rounded up to whole blocks. The spare channels hold finite
+numbers that the next convolution multiplies by zero.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from modelport.engine.tuning.activations import bounds_of
+from modelport.engine.tuning.blocked_kernels import DOMAIN, block_size, blocked_weights, padded
+from modelport.engine.tuning.convolutions import constant_parameters
+from modelport.engine.tuning.rewriter import operands, per_channel, with_constant, with_scalar
+from modelport.graph.dtypes import FLOAT32, Array
+from modelport.ops.builder import Builder
+from modelport.ops.dead_code import drop_dead_code
+from modelport.ops.values import Block, Step, Value
+
+_POINTWISE = ("Abs", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "LeakyRelu", "Neg", "Relu", "Selu", "Sigmoid", "Tanh")
+_ALIGNMENT = 4
+"""ReorderInput wants a multiple of this many channels."""
+
+
+def use_blocked_layout(block: Block) -> None:
+    convolution = next((step for step in block.walk() if step.op == "Conv"), None)
+    if convolution is not None and (size := block_size()):
+        _convert(convolution.outputs[0].builder, block, size)
+        drop_dead_code(block)
+
+
+def _convert(b: Builder, block: Block, size: int) -> None:
+    for step in block.steps:
+        for inner in step.blocks:
+            _convert(b, inner, size)
+    with b.inner_block() as result:
+        converter = _Converter(b, block, size)
+        for step in block.steps:
+            converter.take(step)
+    block.steps = result.steps
+
+
+def _is_image(value: Value) -> bool:
+    return (
+        value.dtype == FLOAT32
+        and value.shape is not None
+        and value.rank == 4
+        and bool(value.shape[1])
+        and 0 not in value.shape
+    )
+
+
+class _Converter:
+    """Every converted value also gets a step that restores it. Most of those end up as dead code."""
+
+    def __init__(self, b: Builder, block: Block, size: int) -> None:
+        self.b, self.size = b, size
+        self.twins: dict[Value, Value] = {}
+        """The blocked form of each value that has one."""
+        self.native: set[Value] = set()
+        """The values that are computed in blocked form."""
+        self.uses = Counter([*block.outputs, *(value for step in block.steps for value in step.reads())])
+        self.handlers: dict[str, Callable[[Step], Value | Sequence[Value] | None]] = {
+            **dict.fromkeys(_POINTWISE, self.pointwise),
+            **dict.fromkeys(("Add", "Sum", "Sub", "Mul", "Div", "Max", "Min"), self.arithmetic),
+            **dict.fromkeys(("MaxPool", "AveragePool", "GlobalAveragePool"), self.pool),
+            "Concat": self.concat,
+            "Pad": self.pad,
+            "PRelu": self.prelu,
+            "Resize": self.resize,
+            "Slice": self.slice,
+            "Split": self.split,
+        }
+
+    def take(self, step: Step) -> None:
+        self.b.origin = step.origin
+        result: Value | Sequence[Value] | None = None
+        if step.op == "Transpose" and step.inputs[0] in self.native and list(step.attrs["perm"]) == [0, 2, 3, 1]:
+            self.restore(self.twins[operands(step)[0]], step.outputs[0], channels_last=True)
+            return
+        if not step.effect and not step.domain and step.outputs and all(map(_is_image, step.outputs)):
+            if step.op == "Conv":
+                result = self.convolution(step)
+            elif step.op in self.handlers and any(value in self.native for value in step.inputs):
+                result = self.handlers[step.op](step)
+        if result is None:
+            self.b.append(step)
+            return
+        for old, new in zip(step.outputs, [result] if isinstance(result, Value) else result, strict=True):
+            self.twins[old] = new
+            self.native.add(old)
+            self.restore(new, old, channels_last=False)
+
+    def restore(self, blocked: Value, plain: Value, channels_last: bool) -> None:
+        attrs = {"channels": plain.dims[3 if channels_last else 1], "channels_last": int(channels_last)}
+        self.b.append(Step("ReorderOutput", [blocked], [plain], attrs, self.b.origin, domain=DOMAIN))
+
+    def whole(self, channels: int | None) -> int:
+        assert channels is not None
+        return -(-channels // self.size) * self.size
+
+    def kernel(self, op: str, inputs: Sequence[Value | None], like: Value, /, **attrs: Any) -> Value:
+        batch, channels, height, width = like.dims
+        result = self.b.value(FLOAT32, (batch, self.whole(channels), height, width))
+        self.b.append(Step(op, list(inputs), [result], attrs, self.b.origin, domain=DOMAIN))
+        return result
+
+    def blocked(self, x: Value) -> Value:
+        if x not in self.twins:
+            transposed = x.step is not None and x.step.op == "Transpose" and list(x.step.attrs["perm"]) == [0, 3, 1, 2]
+            source = operands(x.step)[0] if x.step and transposed else x
+            if spare := -x.known_dim(1) % _ALIGNMENT:
+                source = self.b.emit("Pad", source, [0, spare], None, self.b.vector([3 if transposed else 1]))
+            self.twins[x] = self.kernel("ReorderInput", [source], x, channels_last=int(transposed))
+        return self.twins[x]
+
+    def unblock_axes(self, x: Value) -> Value | None:
+        """As [N, C / block, H, W * block], on which ONNX's own ops can work. It needs the sizes known."""
+        _, channels, height, width = x.dims
+        if channels is None or height is None or width is None:
+            return None
+        return self.b.reshape(x, [x.dims[0] or -1, channels // self.size, height, width * self.size])
+
+    def reblock_axes(self, x: Value, like: Value) -> Value:
+        batch, channels, height, width = like.dims
+        assert height is not None and width is not None
+        return self.b.reshape(x, [batch or -1, self.whole(channels), height, width])
+
+    def convolution(self, step: Step) -> Value | None:
+        parameters = constant_parameters(step)
+        if parameters is None or not _is_image(parameters[0]):
+            return None
+        x, weights, bias = parameters
+        groups, channels, attrs = step.attrs.get("group", 1), x.known_dim(1), dict(step.attrs)
+        if groups == 1 and channels < self.size and x not in self.native:
+            source, weights = x, blocked_weights(weights, self.size, inputs_too=False)
+        elif groups == 1 or not (weights.shape[1] % self.size or len(weights) // groups % self.size):
+            source, weights = self.blocked(x), blocked_weights(weights, self.size, inputs_too=True)
+        elif groups == channels == len(weights):
+            source, weights = self.blocked(x), blocked_weights(weights, self.size, inputs_too=False)
+            attrs["group"] = len(weights)
+        else:
+            return None
+        inputs = [source, self.b.const(weights), self.b.const(padded(bias, 0, self.size))]
+        return self.kernel("Conv", inputs, step.outputs[0], **attrs)
+
+    def channelwise(self, x: Value, factor: Array, offset: Array, like: Value) -> Value:
+        """A depthwise 1x1 convolution, into which an activation or a sum can then be fused."""
+        weights = blocked_weights(factor.reshape(-1, 1, 1, 1), self.size, inputs_too=False)
+        inputs = [x, self.b.const(weights), self.b.const(padded(offset, 0, self.size))]
+        return self.kernel("Conv", inputs, like, group=len(weights))
+
+    def open_convolution(self, value: Value) -> Step | None:
+        """The convolution that makes `value` for this one user and has no activation yet."""
+        step = self.twins[value].step if value in self.native and self.uses[value] == 1 else None
+        return step if step and step.op == "Conv" and step.domain and "activation" not in step.attrs else None
+
+    def extended(self, convolution: Step, like: Value, *inputs: Value, **attrs: Any) -> Value:
+        self.b.origin = convolution.origin
+        return self.kernel("Conv", [*convolution.inputs, *inputs], like, **convolution.attrs, **attrs)
+
+    def pointwise(self, step: Step) -> Value | None:
+        x = operands(step)[0]
+        if x not in self.native:
+            return None
+        convolution, settings = self.open_convolution(x), _fused_activation(step)
+        if convolution is not None and settings is not None:
+            return self.extended(convolution, x, **settings)
+        if step.op == "Clip" and bounds_of(step) is None:
+            return None
+        return self.b.emit(step.op, self.twins[x], *step.inputs[1:], **step.attrs)
+
+    def arithmetic(self, step: Step) -> Value | None:
+        if len(step.inputs) != 2:
+            return None
+        if found := with_constant(step):
+            return self.with_constant(step, *found)
+        first, second = operands(step)
+        result, op = step.outputs[0], "Add" if step.op == "Sum" else step.op
+        if op == "Div" or not _is_image(first) or not _is_image(second) or first.dims[1] != second.dims[1]:
+            return None
+        if first.const is not None or second.const is not None:
+            return None
+        if first.dims[2:] == second.dims[2:] and None not in first.dims[2:]:
+            same_batch = first.dims[0] == second.dims[0] and first.dims[0] is not None
+            for made, other in ((second, first), (first, second)) if op == "Add" and same_batch else ():
+                if (convolution := self.open_convolution(made)) is not None and len(convolution.inputs) == 3:
+                    return self.extended(convolution, result, self.blocked(other))
+            return self.b.emit(op, self.blocked(first), self.blocked(second))
+        return self.broadcasting(op, first, second, result)
+
+    def broadcasting(self, op: str, first: Value, second: Value, result: Value) -> Value | None:
+        """Sizes differ, as in squeeze-and-excite, or are unknown and so might."""
+        b = self.b
+        if None in (*first.dims[2:], *second.dims[2:]):
+            first, second = (self.blocked(x) for x in (first, second))
+            blocks = self.whole(result.dims[1]) // self.size
+            views = [b.reshape(x, [b.dim(x, 0), blocks, b.dim(x, 2), b.dim(x, 3), self.size]) for x in (first, second)]
+            y = b.emit(op, *views)
+            return b.reshape(y, [b.dim(y, 0), blocks * self.size, b.dim(y, 2), b.dim(y, 3)])
+        rows = []
+        for x in (first, second):
+            row = self.unblock_axes(self.blocked(x))
+            assert row is not None
+            # Whole rows on both sides: ONNX Runtime broadcasts short runs slowly.
+            repeats = result.known_dim(3) // x.known_dim(3)
+            rows.append(row if repeats == 1 else b.emit("Tile", row, [1, 1, 1, repeats]))
+        return self.reblock_axes(b.emit(op, *rows), result)
+
+    def with_constant(self, step: Step, x: Value, constant: Array) -> Value | None:
+        op = "Add" if step.op == "Sum" else step.op
+        if not np.isfinite(constant).all() or (op == "Div" and not constant.all()):
+            return None
+        if scalar := with_scalar(step):
+            return self.b.emit(op, self.twins[x], scalar[1])
+        amount = per_channel(constant, x)
+        if amount is None or op in ("Max", "Min"):
+            return None
+        amount = {"Sub": np.negative, "Div": np.reciprocal}.get(op, np.positive)(amount)
+        scales = op in ("Mul", "Div")
+        earlier = self.open_convolution(x)
+        if earlier is not None and len(earlier.inputs) == 3 and not scales:
+            source, weights, bias = operands(earlier)
+            inputs = [source, weights, bias + padded(amount, 0, self.size)]
+            return self.extended(replace(earlier, inputs=list(inputs)), x)
+        neutral = np.full_like(amount, 0 if scales else 1)
+        return self.channelwise(self.twins[x], *((amount, neutral) if scales else (neutral, amount)), x)
+
+    def prelu(self, step: Step) -> Value | None:
+        x, slopes = operands(step)
+        slope = None if slopes.const is None else per_channel(slopes.const, x)
+        if slope is None:
+            return None
+        b, blocked, zeros = self.b, self.twins[x], np.zeros_like(slope)
+        # ONNX Runtime's PRelu branches on every element; these forms are vectorised.
+        if (slope <= 1).all():
+            return b.maximum(blocked, self.channelwise(blocked, slope, zeros, x))
+        below = self.channelwise(b.minimum(blocked, 0), slope, zeros, x).step
+        assert below is not None
+        return self.extended(below, x, b.emit("Relu", blocked))
+
+    def pool(self, step: Step) -> Value | None:
+        if len(step.outputs) > 1 or step.attrs.get("ceil_mode") or max(step.attrs.get("dilations", [1])) > 1:
+            return None
+        return self.kernel(step.op, [self.twins[operands(step)[0]]], step.outputs[0], **step.attrs)
+
+    def concat(self, step: Step) -> Value | None:
+        parts = operands(step)
+        if step.attrs["axis"] % 4 != 1 or not all(map(_is_image, parts)) or any(x.const is not None for x in parts):
+            return None
+        if any(part.known_dim(1) % self.size for part in parts[:-1]):
+            return None
+        return self.b.concat([self.blocked(part) for part in parts], 1)
+
+    def split(self, step: Step) -> list[Value] | None:
+        counts = [part.known_dim(1) for part in step.outputs]
+        if step.attrs.get("axis", 0) % 4 != 1 or any(count % self.size for count in counts[:-1]):
+            return None
+        sizes = self.b.vector([self.whole(count) for count in counts])
+        return self.b.emit_many("Split", len(counts), self.twins[operands(step)[0]], sizes, axis=1)
+
+    def slice(self, step: Step) -> Value | None:
+        x, *bounds = operands(step)
+        arrays = [value.const.tolist() for value in bounds if value.const is not None]
+        if len(arrays) != len(bounds) or len(arrays) != 3 or None in x.dims[2:] or x not in self.native:
+            return None
+        spans = {axis % 4: range(x.dims[axis] or 0)[start:stop] for start, stop, axis in zip(*arrays, strict=True)}
+        if 0 in spans or (1 in spans and spans[1].start % self.size):
+            return None
+        rows = self.unblock_axes(self.twins[x])
+        scales = {1: 1 / self.size, 2: 1, 3: self.size}
+        starts = [int(span.start * scales[axis]) for axis, span in spans.items()]
+        stops = [int(np.ceil(span.stop * scales[axis])) for axis, span in spans.items()]
+        return self.reblock_axes(
+            self.b.emit("Slice", rows, *map(self.b.vector, (starts, stops, [*spans]))), step.outputs[0]
+        )
+
+    def pad(self, step: Step) -> Value | None:
+        x, amounts, *rest = step.inputs
+        assert x is not None and amounts is not None
+        fill = rest[0] if rest else None
+        if amounts.const is None or len(rest) > 1 or step.attrs.get("mode", "constant") != "constant":
+            return None
+        (_, before, top, left), (_, after, bottom, right) = margins = amounts.const.reshape(2, 4)
+        channels, result, blocked = x.known_dim(1), step.outputs[0], self.twins[x]
+        if margins[:, 0].any() or (margins < 0).any() or before % self.size or None in x.dims[2:]:
+            return None
+        if after and channels % self.size:
+            if fill is not None and (fill.const is None or fill.const.any()):
+                return None
+            # The spare channels are about to count, so they must be zero.
+            blocked = self.channelwise(blocked, np.ones(channels, FLOAT32), np.zeros(channels, FLOAT32), x)
+        added = (self.whole(result.dims[1]) - self.whole(channels) - before) // self.size
+        pads = [0, before // self.size, top, left * self.size, 0, added, bottom, right * self.size]
+        return self.reblock_axes(self.b.emit("Pad", self.unblock_axes(blocked), self.b.vector(pads), fill), result)
+
+    def resize(self, step: Step) -> Value | None:
+        x, result = operands(step)[0], step.outputs[0]
+        mode = step.attrs.get("mode", "nearest")
+        mapping = step.attrs.get("coordinate_transformation_mode", "half_pixel")
+        scales = step.inputs[2].const if len(step.inputs) > 2 and step.inputs[2] is not None else None
+        if scales is None and None not in (*x.dims[1:], *result.dims[1:]) and x.dims[0] == result.dims[0]:
+            scales = np.array([1, *(new / old for new, old in zip(result.dims[1:], x.dims[1:], strict=True))])  # type: ignore[operator]
+        if scales is None or (scales % 1).any() or (scales[:2] != 1).any() or "axes" in step.attrs:
+            return None
+        repeats = mode == "nearest" and mapping == "asymmetric" and step.attrs.get("nearest_mode") == "floor"
+        if not repeats and (mode != "linear" or mapping not in ("asymmetric", "align_corners", "half_pixel")):
+            return None
+        attrs = {"scales": scales.astype(int).tolist(), "mode": mode, "coordinate_transformation_mode": mapping}
+        return self.kernel("Upsample", [self.twins[x]], result, **attrs)
+
+
+def _fused_activation(step: Step) -> dict[str, Any] | None:
+    if step.op in ("Relu", "Sigmoid", "Tanh"):
+        return {"activation": step.op}
+    if step.op == "LeakyRelu":
+        parameters = [step.attrs.get("alpha", 0.01)]
+    elif step.op == "HardSigmoid":
+        parameters = [step.attrs.get("alpha", 0.2), step.attrs.get("beta", 0.5)]
+    elif step.op == "Clip" and (bounds := bounds_of(step)):
+        parameters = list(bounds[1:])
+    else:
+        return None
+    return {"activation": step.op, "activation_params": [float(parameter) for parameter in parameters]}

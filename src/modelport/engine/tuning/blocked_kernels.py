@@ -1,0 +1,62 @@
+"""The weight layout of ONNX Runtime's channel-blocked kernels, and whether this machine has them."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from modelport.graph.dtypes import FLOAT32, Array
+from modelport.ops.values import IR_VERSION, OPSET
+
+DOMAIN = "com.microsoft.nchwc"
+
+
+def padded(array: Array, axis: int, size: int) -> Array:
+    """With zeros along `axis`, up to a multiple of `size`."""
+    spare = -array.shape[axis] % size
+    if not spare:
+        return array
+    return np.concatenate([array, np.zeros((*array.shape[:axis], spare, *array.shape[axis + 1 :]), array.dtype)], axis)
+
+
+def blocked_weights(weights: Array, size: int, *, inputs_too: bool) -> Array:
+    """[O, I, H, W] reordered in memory to [O / size, I / size, H, W, size of I, size of O], keeping its rank."""
+    inner = size if inputs_too else 1
+    whole = padded(padded(weights, 0, size), 1, inner)
+    outputs, inputs, height, width = whole.shape
+    blocks = whole.reshape(outputs // size, size, inputs // inner, inner, height, width)
+    return np.ascontiguousarray(blocks.transpose(0, 2, 4, 5, 3, 1)).reshape(whole.shape)
+
+
+@cache
+def block_size() -> int | None:
+    """Channels per block; None where the kernels are missing, or fail a trial convolution."""
+    image = np.arange(4 * 2 * 2, dtype=FLOAT32).reshape(1, 4, 2, 2)
+    weights = np.arange(5 * 4 * 2 * 2, dtype=FLOAT32).reshape(5, 4, 2, 2) % 7
+    reorder = helper.make_node("ReorderInput", ["x"], ["y"], domain=DOMAIN)
+    try:
+        size: int = _run([reorder], image, []).shape[1]
+        convolve = helper.make_node("Conv", ["y", "w"], ["z"], domain=DOMAIN)
+        kernel = numpy_helper.from_array(blocked_weights(weights, size, inputs_too=True), "w")
+        result = _run([reorder, convolve], image, [kernel])
+    except Exception:  # ONNX Runtime's errors share no other base.
+        return None
+    return size if np.array_equal(result.ravel()[:5], (weights * image).sum((1, 2, 3))) else None
+
+
+def _run(nodes: list[NodeProto], image: Array, initializers: list[TensorProto]) -> Array:
+    import onnxruntime
+
+    ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in ("x", nodes[-1].output[0]))
+    opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)]
+    model = helper.make_model(
+        helper.make_graph(nodes, "trial", *ends, initializers), opset_imports=opsets, ir_version=IR_VERSION
+    )
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 4
+    settings.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
+    result: Array = session.run(None, {"x": image})[0]
+    return result
