@@ -32,6 +32,16 @@ class Dialect:
     def keras3(self) -> bool:
         return self.version >= (3,)
 
+    @property
+    def sequences_keep_masks(self) -> bool:
+        """Keras 3.16 drops the mask at the output of a recurrent layer or a TimeDistributed."""
+        return self.version < (3, 16)
+
+    @property
+    def softmax_zeroes_masked(self) -> bool:
+        """Otherwise a row that is wholly masked comes out even."""
+        return self.version >= (3, 10)
+
 
 JAVASCRIPT = Dialect((2, 1, 0), javascript=True, early=True)
 KERAS_3 = Dialect((3, 0, 0))

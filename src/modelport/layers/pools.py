@@ -102,9 +102,10 @@ class Pool:
 
     def direction(self, label: str) -> Pool:
         """The "forward" or "backward" half."""
-        if any(scope.startswith(("forward", "backward")) for entry in self.entries for scope in entry.scopes):
-            return self.part(label, lambda entry: next(filter(None, map(_direction_of, entry.scopes)), "") == label)
-        return self.part(label, lambda entry: (unnumbered(entry.leaf)[1] >= 0) == (label == "backward"))
+        # Keras 3 leaves a backward layer of the user's own its name, and Keras 2.0 only numbered its weights.
+        forward = {entry for entry in self.entries if any(scope.startswith("forward") for scope in entry.scopes)}
+        forward = forward or {entry for entry in self.entries if unnumbered(entry.leaf)[1] < 0}
+        return self.part(label, lambda entry: (entry in forward) == (label == "forward"))
 
     def cells(self, cells: Sequence[Spec]) -> list[Pool]:
         """A part for each of some stacked cells: by name where each has its own, else by class and number."""
@@ -142,10 +143,6 @@ class Pool:
         if exact and scopes == [] and any(not entry.scopes for entry in exact) and not exact[0].positional:
             exact = [entry for entry in exact if not entry.scopes]
         return exact or [entry for entry in entries if unnumbered(entry.leaf)[0] in names] or self.ledger.unowned(path)
-
-
-def _direction_of(scope: str) -> str:
-    return next((label for label in ("forward", "backward") if scope.startswith(label)), "")
 
 
 def _fits(actual: Dims, expected: Dims) -> bool:

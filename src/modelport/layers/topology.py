@@ -130,7 +130,8 @@ def input_shape(settings: Settings) -> Any:
 def _functional(model: Spec, members: list[Spec]) -> Network:
     layers = _by_name(model, members)
     inputs, outputs = (_ends(model, key) for key in ("input_layers", "output_layers"))
-    if any(call.keras3 for member in members for call in member.calls):
+    keras3 = any(call.keras3 for member in members for call in member.calls)
+    if keras3:
         outputs = substitute(outputs, lambda link: _keras3_output(link, layers))
     readers = [(str(member), link) for member in members for call in member.calls for link in call.links]
     readers += [(f"model {model.name!r}", link) for link in leaves([inputs, outputs])]
@@ -154,7 +155,7 @@ def _functional(model: Spec, members: list[Spec]) -> Network:
     for member in members:
         member.calls = [call.mapped(renumbered) for call in member.calls]
     inputs, outputs = substitute([inputs, outputs], renumbered)
-    return Network(layers, inputs, outputs, _running_order(layers, list(leaves(outputs))))
+    return Network(layers, inputs, outputs, _running_order(layers, [] if keras3 else list(leaves(outputs))))
 
 
 def _ends(model: Spec, key: str) -> Any:
@@ -190,7 +191,7 @@ def _call_index(layer: Spec, index: int, used: set[int]) -> int:
 
 
 def _running_order(layers: Mapping[str, Spec], outputs: list[Link]) -> list[tuple[Spec, int]]:
-    """The order is TF.js's, because that decides which mask a layer gets there."""
+    """From the outputs as TF.js goes, or without them in the file's order as Keras 3 does. Masks depend on it."""
     order = []
     finished: dict[tuple[str, int], bool] = {}
     unread = (Link(name, index) for name, layer in layers.items() for index in range(len(layer.calls)))

@@ -57,9 +57,8 @@ def softmax(layer: Layer, x: Tensor) -> Tensor:
     pairs = zip(dims(mask)[::-1], dims(x)[::-1], strict=False) if mask else ()
     if mask is None or (rank(mask) != rank(x) and any(a != 1 and a != b for a, b in pairs)):
         return activations.softmax_over(x, axes)
-    if layer.dialect.keras3:
-        return select(mask, masked_softmax(x, mask, axes, exact=True), 0)
-    return masked_softmax(x, mask, axes, exact=layer.settings.flag("robust_masking"))
+    y = masked_softmax(x, mask, axes, exact=layer.dialect.keras3 or layer.settings.flag("robust_masking"))
+    return select(mask, y, 0) if layer.dialect.softmax_zeroes_masked else y
 
 
 def masked_softmax(x: Tensor, mask: Tensor, axes: tuple[int, ...], *, exact: bool) -> Tensor:

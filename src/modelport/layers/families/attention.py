@@ -57,7 +57,7 @@ def attention(layer: Layer, *inputs: Tensor) -> list[Tensor]:
         weights = softmax_over(scores, (-1,))
     else:
         weights = masked_softmax(scores, mask, (-1,), exact=layer.dialect.keras3)
-        weights = select(mask, weights, 0) if layer.dialect.keras3 else weights
+        weights = select(mask, weights, 0) if layer.dialect.version >= (3, 16) else weights
     y = matmul(weights, value)
     y = layer.set_mask(select(expand_dims(query_mask, -1), y, 0) if query_mask else y, query_mask)
     return [y, weights] if layer.arguments.get("return_attention_scores") else [y]
@@ -102,6 +102,9 @@ def multi_head_attention(layer: Layer, *_: Tensor) -> list[Tensor]:
         _as_mask(layer, given.get(f"{name}_mask")) or (layer.mask_of(x) if layer.dialect.version >= (2, 10) else None)
         for name, x in (("query", query), ("value", value), ("key", key))
     )
+    if layer.dialect.version >= (3, 8) and layer.spec.class_name == "MultiHeadAttention":
+        # It takes the masks off its inputs, so the layers that read those later get none.
+        layer.expansion.masks.update(dict.fromkeys((query, value, key)))
     masks = [query_mask and expand_dims(query_mask, -1), *(m and expand_dims(m, -2) for m in (value_mask, key_mask))]
     masks.append(_as_mask(layer, given.get("attention_mask")))
     if given.get("use_causal_mask"):
@@ -143,6 +146,6 @@ def _attend(
         exact = layer.dialect.keras3 or layer.settings.flag("softmax_robust_masking")
         weights = masked_softmax(scores, mask, axes, exact=exact)
         # Keras 3's fused path spreads a wholly masked row evenly, and its other path zeroes it.
-        if layer.dialect.keras3 and (with_scores or count != 4 or layer.settings.number("dropout", 0)):
+        if layer.dialect.softmax_zeroes_masked and (with_scores or count != 4 or layer.settings.number("dropout", 0)):
             weights = select(mask, weights, 0)
     return contract(weights, pairs, values, source, target), weights

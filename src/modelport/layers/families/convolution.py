@@ -155,7 +155,9 @@ def convolution(layer: Layer, x: Tensor) -> Tensor:
 
 
 def _depthwise(layer: Layer, x: Tensor, window: Window) -> Tensor:
-    shape = [*window.size, dims(x)[-1], layer.settings.integer("depth_multiplier", 1)]
+    # TF.js leaves a separable layer's multiplier out of the file.
+    multiplier = layer.settings.integer("depth_multiplier") if layer.settings.get("depth_multiplier") else None
+    shape = [*window.size, dims(x)[-1], multiplier]
     return convolve(x, layer.weight("depthwise_kernel", shape), window, depthwise=True)
 
 

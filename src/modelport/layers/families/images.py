@@ -112,7 +112,6 @@ def upsampling(layer: Layer, x: Tensor) -> Tensor:
 def resizing(layer: Layer, x: Tensor) -> Tensor:
     settings, target = layer.settings, _target(layer)
     method, crop = settings.choice("interpolation", METHODS, "bilinear"), settings.flag("crop_to_aspect_ratio")
-    layer.differs_in_browser("resizes without half-pixel centres, and never crops")
 
     def compute(x: Tensor) -> Tensor:
         if layer.dialect.javascript:
@@ -139,7 +138,6 @@ def random_crop(layer: Layer, x: Tensor) -> Tensor:
 def center_crop(layer: Layer, x: Tensor) -> Tensor:
     """An image that is too small is cropped to the target's proportions and enlarged."""
     target = _target(layer)
-    layer.differs_in_browser("samples the crop by nearest neighbour")
 
     def compute(x: Tensor) -> Tensor:
         margin = at_most(*(length - wanted for length, wanted in zip(_extent(x), target, strict=True)))

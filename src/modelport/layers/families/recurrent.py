@@ -113,7 +113,7 @@ def _initial_states(layer: Layer, positional: Sequence[Tensor]) -> list[Tensor]:
 
 def _outputs(layer: Layer, settings: Settings, results: list[Tensor], finals: list[Tensor]) -> list[Tensor]:
     outputs = results + finals if settings.flag("return_state") else results
-    if settings.flag("return_sequences"):
+    if settings.flag("return_sequences") and layer.dialect.sequences_keep_masks:
         for y in outputs if layer.dialect.javascript else results:
             layer.set_mask(y, layer.mask)
     return outputs
@@ -177,6 +177,14 @@ def _step_mask(layer: Layer, x: Tensor, time_axis: int, backwards: bool) -> Tens
         layer.differs_in_browser("applies the mask of an earlier layer, which Keras has dropped on the way")
         mask = stale if layer.dialect.javascript else None
     if mask is None:
+        return None
+    given = layer.arguments
+    if (
+        layer.dialect.keras3
+        and given.get("mask") is None
+        and any(isinstance(x, Tensor) for x in leaves([layer.call.positional[1:], given.get("initial_state")]))
+    ):
+        layer.differs_in_browser("applies the mask, which Keras 3 does not hand to a layer that gets initial states")
         return None
     mask = move_axis(squeeze(mask, -1) if rank(mask) == rank(x) else mask, time_axis, 0)
     mask = reverse(mask, 0) if backwards else mask

@@ -33,16 +33,13 @@ def time_distributed(layer: Layer, *inputs: Tensor) -> list[Tensor]:
     results = []
     for y, inner_mask in zip(outputs, masks, strict=True):
         if dialect.javascript or dialect.keras3:
-            kept = mask if dialect.version < _KERAS_3_DROPS_MASK else None
+            kept = mask if dialect.sequences_keep_masks else None
         elif inner_mask is not None:
             kept = reshape(inner_mask, [*leading, *sizes(inner_mask)[1:]])
         else:
             kept = reduce("Any", mask, range(2, rank(mask))) if mask and rank(mask) > 2 else mask
         results.append(layer.set_mask(reshape(y, [*leading, *sizes(y)[1:]]), kept))
     return results
-
-
-_KERAS_3_DROPS_MASK = (3, 15)
 
 
 @builtin("SpectralNormalization", any_dtype=True)
