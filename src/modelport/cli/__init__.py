@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import signal
@@ -19,6 +20,7 @@ COMMANDS = {
     "check": "List everything that is wrong with a model's files, weights and graph.",
     "pull": "Download a model with all its files.",
     "run": "Run a model on one input, or on a folder or table of them.",
+    "convert": "Write a model as ONNX, SavedModel, TF.js or weights alone, and verify it.",
     "serve": "Serve a model over TensorFlow Serving's REST API.",
 }
 
@@ -74,3 +76,5 @@ def _fail(message: str) -> NoReturn:
 @click.version_option(package_name="modelport", message="%(package)s %(version)s")
 def main() -> None:
     """Open, check, run and convert TensorFlow.js, SavedModel and SAFT models without TensorFlow."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may be in a script that the locale lacks.

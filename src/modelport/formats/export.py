@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -39,7 +39,9 @@ def export(
     overwrite: bool,
     options: Mapping[str, Any],
     engine_options: EngineOptions,
+    verify: Callable[[Package, Path], None] | None = None,
 ) -> None:
+    """`verify` sees what was to be written and what was. If it raises, nothing appears."""
     format = choose_format(path, format)
     writer = WRITERS[format]
     write = import_module(f"modelport.formats.{writer.module}").write
@@ -59,3 +61,5 @@ def export(
     with atomic_output(path, is_folder=writer.is_folder, overwrite=overwrite) as scratch:
         prefetch(package.weights.values())
         write(package, scratch, **options, **{name: value for name, value in ours.items() if name in keywords})
+        if verify:
+            verify(package, scratch)

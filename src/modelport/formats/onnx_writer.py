@@ -95,8 +95,12 @@ def _refuse_what_onnx_lacks(trace: Trace) -> None:
         raise UnsupportedError("ONNX runtimes neither take nor give complex tensors")
 
 
+def is_image(shape: Shape) -> bool:
+    return shape is not None and len(shape) == 4 and shape[3] in (None, 1, 2, 3, 4)
+
+
 def _take_images_channels_first(block: Block, input_count: int) -> None:
-    images = [i for i, x in enumerate(block.inputs[:input_count]) if x.rank == 4 and x.dims[3] in (None, 1, 2, 3, 4)]
+    images = [i for i, x in enumerate(block.inputs[:input_count]) if is_image(x.shape)]
     if not images:
         raise InputError("channels_first was asked for, but no input has the shape [batch, height, width, channels]")
     for index in images:
