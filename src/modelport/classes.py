@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from modelport.graph.dtypes import STRING, Array, is_float
 
 PROBABILITY_SUM_TOLERANCE = 1e-2
+_NAMES_BESIDE = {"scores": ("classes",), "probabilities": ("all_classes", "classes")}
+"""Where TensorFlow's classify signatures and Estimators put the names that go with an output."""
 
 
 def class_names(name: str, example: Mapping[str, Array], labels: Sequence[str] | None) -> Sequence[str] | None:
@@ -18,11 +20,16 @@ def class_names(name: str, example: Mapping[str, Array], labels: Sequence[str] |
         return None
     if labels is not None and len(labels) == scores.size:
         return labels
-    # TensorFlow's classify signature gives the names beside the scores.
-    classes = example.get("classes") if name == "scores" else None
-    if classes is not None and classes.dtype == STRING and classes.shape == scores.shape:
-        return [label.decode(errors="backslashreplace") for label in classes.flat]
+    for key in _NAMES_BESIDE.get(name, ()):
+        classes = example.get(key)
+        if classes is not None and classes.dtype == STRING and classes.shape == scores.shape:
+            return [label.decode(errors="backslashreplace") for label in classes.flat]
     return None
+
+
+def may_name_classes(outputs: Collection[str]) -> bool:
+    """Whether outputs of these names may hold the names of the classes beside their scores."""
+    return any(key in outputs for name in outputs for key in _NAMES_BESIDE.get(name, ()))
 
 
 def are_probabilities(scores: Array) -> bool:

@@ -235,6 +235,6 @@ def _decode(source: ImageSource) -> Image:
         raise LimitError(f"{name} is too large: {error}") from None
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
         raise InputError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
-    if image.mode == "F" or (image.mode == "I" and not 0 <= np.min(image) <= np.max(image) <= 65535):
+    if image.mode == "F" or (image.mode == "I" and (np.asarray(image) >> 16).any()):
         raise InputError(f"{name} holds 32-bit samples, which have no fixed range: scale them and pass an array")
     return image

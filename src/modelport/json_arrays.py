@@ -93,7 +93,7 @@ def describe_json(value: Any) -> str:
     """A parsed value, for a message."""
     if value is None or isinstance(value, bool):
         return json.dumps(value)
-    return {dict: "an object", list: "a list"}.get(type(value)) or reprlib.repr(value)
+    return "an object" if isinstance(value, dict) else "a list" if isinstance(value, list) else reprlib.repr(value)
 
 
 def to_json(array: Array, *, binary: bool = False, bare_nan: bool = False) -> Any:

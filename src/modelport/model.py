@@ -60,7 +60,7 @@ class Model:
         """What `modelport inspect` shows, as plain data."""
         from modelport.summary import summarize
 
-        return summarize(self._package, self._options.ops)
+        return summarize(self._package, self._options)
 
     def run(
         self,

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from modelport.engine.options import EngineOptions
 from modelport.formats.package import Package
 from modelport.graph.dtypes import STRING, name_of
 from modelport.graph.ir import UNSUPPORTED_OP, Graph, Ref, Shape, Signature, TensorSpec
@@ -16,11 +17,11 @@ from modelport.graph.weights import Weight
 from modelport.ops.custom import CustomOp
 
 
-def summarize(package: Package, custom_ops: Mapping[str, CustomOp]) -> dict[str, Any]:
+def summarize(package: Package, options: EngineOptions) -> dict[str, Any]:
     graph = package.graph
     weights = package.weights.values()
     unsupported = {
-        name: _unsupported(graph, signature, custom_ops) if graph else {}
+        name: _unsupported(graph, signature, options.ops) if graph else {}
         for name, signature in package.signatures.items()
     }
     nodes = all_nodes(graph) if graph else ()
@@ -37,7 +38,7 @@ def summarize(package: Package, custom_ops: Mapping[str, CustomOp]) -> dict[str,
                 "outputs": {key: _describe_spec(spec) for key, spec in signature.outputs.items()},
                 "unsupported_ops": sorted(unsupported[name]),
             }
-            for name, signature in with_inferred_outputs(package, custom_ops).items()
+            for name, signature in with_inferred_outputs(package, options).items()
         },
         "labels": None if package.labels is None else list(package.labels),
         "image": recipe and {"pixel_range": list(recipe.pixel_range), "centre_crop": recipe.centre_crop},
@@ -64,14 +65,14 @@ def list_weights(package: Package) -> list[dict[str, Any]]:
     ]
 
 
-def with_inferred_outputs(package: Package, custom_ops: Mapping[str, CustomOp]) -> dict[str, Signature]:
+def with_inferred_outputs(package: Package, options: EngineOptions) -> dict[str, Signature]:
     """The signatures, with the output types and shapes that the file leaves out, where they can be worked out."""
     outputs = [spec for signature in package.signatures.values() for spec in signature.outputs.values()]
     if package.graph is None or all(spec.dtype is not None and spec.shape is not None for spec in outputs):
         return dict(package.signatures)
     from modelport.ops.inference import infer_facts
 
-    facts = infer_facts(package.graph, custom_ops=custom_ops)
+    facts = infer_facts(package.graph, options.limits, options.ops)
 
     def completed(spec: TensorSpec) -> TensorSpec:
         fact = facts.get(Ref.parse(spec.name))

@@ -53,7 +53,7 @@ def test_tables_as_people_save_them_give_the_same_rows(run, name):
     [
         ("a.csv", CLEAN.encode("cp1252"), "not UTF-8"),
         ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
-        ("a.csv", "", "no column 'count', 'name', 'price'"),
+        ("a.csv", "", "is empty"),
         ("a.csv", "name,price,count\n", "no rows"),
         ("a.csv", CLEAN.replace("price", "cost"), "no column 'price'. Its header seems to be 'name', 'cost', 'count'"),
         ("a.csv", "name,price,count,price\na,1,2,3\n", "2 columns called 'price'"),
@@ -112,8 +112,9 @@ def test_a_vector_input_takes_several_columns(run, tmp_path, content, flags):
     assert [row["outputs"]["y"] for row in rows] == [[1.5, 2], [3, 4]]
 
 
-def test_spare_columns_are_never_guessed_away(run, tmp_path):
-    _, errors = run("a.csv", "id,a,b\n7,1,\n8,3,4\n", model=identity_model(tmp_path / "model", -1, 2), code=1)
+@pytest.mark.parametrize("content", ["id,a,b\n7,1,\n8,3,4\n", ",a\n0,5\n1,6\n"], ids=["spare", "index"])
+def test_columns_that_do_not_fit_a_vector_are_not_guessed_at(run, tmp_path, content):
+    _, errors = run("a.csv", content, model=identity_model(tmp_path / "model", -1, 2), code=1)
     assert "nor 2 columns" in errors
 
 

@@ -29,6 +29,12 @@ def test_the_example_names_the_shape():
     assert result.stderr == ""
 
 
+def test_a_profile_names_the_models_own_nodes():
+    result = invoke("run", EXAMPLE, SAMPLE, "--profile", "--json")
+    assert list(json.loads(result.stdout)) == ["probabilities"]
+    assert "Share" in result.stderr and "sequential/conv2d_1/" in result.stderr
+
+
 def test_tfjs_loads_the_example_and_agrees(tmp_path):
     node_modules()
     model = modelport.load(EXAMPLE)
@@ -171,6 +177,12 @@ def test_the_summary_suits_the_output(tmp_path, values, flags, expected):
     (tmp_path / "labels.txt").write_text("cat\r\ndog\x1b\r\n", "utf-8-sig")
     printed = invoke("run", identity_model(tmp_path / "model", -1, -1), json.dumps(values), *flags).stdout
     assert [line.strip() for line in printed.splitlines()[1:]] == expected
+
+
+def test_an_estimator_names_its_own_classes(tmp_path):
+    model = corpus_case("sm-source-language-estimator").model
+    lines = invoke("run", model, __file__).stdout.splitlines()
+    assert lines[lines.index("scores: float32 [1, 54]") + 1].split()[0] == "py"
 
 
 def test_a_signature_can_be_chosen():

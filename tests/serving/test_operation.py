@@ -11,6 +11,7 @@ import pytest
 import modelport
 from modelport.serving.versions import Versions
 from support.commands import invoke, scaling_model
+from support.needs import corpus_case
 from support.server import serving
 from support.tfjs_files import node, placeholder, write_graph
 
@@ -116,6 +117,23 @@ def test_a_full_queue_refuses_and_a_shutdown_finishes_what_it_holds(tmp_path):
             (tmp_path / "opened").touch()
         assert [future.result().json() for future in held] == [{"predictions": [1]}, {"predictions": [2]}]
         assert client.process.wait(60) == 0
+
+
+def test_a_run_past_the_timeout_is_stopped(tmp_path):
+    nodes = [placeholder("x", -1), node("a", "Nap", "x"), node("b", "Neg", "a"), node("y", "Nap", "b")]
+    model, plugin = write_graph(tmp_path / "model", nodes), tmp_path / "nap.py"
+    plugin.write_text(
+        "import modelport, time\nmodelport.register_op('Nap')(lambda x: time.sleep(abs(x.item())) or x)\n"
+    )
+    flags = ["--plugin", plugin, "--timeout", "0.1"]
+    assert "time limit" in invoke("run", model, "0.5", *flags, code=1).stderr
+    with serving(model, *flags) as client:
+        assert client.post(PREDICT, json={"instances": [0.5]}).status_code == 504
+
+
+def test_a_model_whose_input_size_cannot_be_guessed_is_served():
+    versions = Versions(str(corpus_case("pb-super-resolution").model), modelport.load)
+    assert versions.statuses[1].state == "AVAILABLE"
 
 
 def test_what_stops_the_server_from_starting(tmp_path):

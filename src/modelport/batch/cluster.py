@@ -44,12 +44,12 @@ def on_ray(job: Job, chunks: Iterator[list[Item]], count: int, address: str) -> 
         cores = int(ray.cluster_resources().get("CPU", 1))
         per_block = max(1, min(MOST_CHUNKS_PER_BLOCK, count // job.batch_size // (BLOCKS_PER_CORE * cores)))
         # Each block goes to the object store as it is made, so this process never holds all of the inputs.
-        blocks = [
+        blocks: list[Any] = [
             ray.put(pyarrow.table({"chunk": [pickle.dumps(chunk) for chunk in block]}))
             for block in iter(lambda: list(islice(chunks, per_block)), [])
         ]
         stored_job = ray.put(pickle.dumps(job))  # Held here, so that a restarted worker finds it.
-        results = ray.data.from_arrow_refs(blocks).map_batches(
+        results: Any = ray.data.from_arrow_refs(blocks).map_batches(
             Worker,
             fn_constructor_args=[[stored_job]],
             batch_size=None,

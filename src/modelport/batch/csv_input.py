@@ -102,6 +102,8 @@ def _cell(cells: Sequence[str], position: int) -> str:
 def _find_layout(path: Path, reader: InputReader, options: TableOptions) -> _Layout:
     """Find the delimiter and the header together: the right ones show the names, or the width, that the model needs."""
     starts = {mark: list(islice(_rows(path, mark, strict=False), MOST_ROWS_ABOVE_HEADER)) for mark in DELIMITERS}
+    if not starts[NO_DELIMITER]:
+        raise InputError(f"{str(path)!r} is empty")
     choices = column_choices(reader, options)
     for choice in choices:
         found = [layout for mark, rows in starts.items() if (layout := _by_names(mark, rows, choice, options.keep))]
@@ -167,7 +169,8 @@ def _by_width(delimiter: str, rows: Sequence[Row], name: str, size: int, keep: S
     # pandas numbers the columns that have no name.
     is_numbered = size > 1 and rows[first][1] == [str(position) for position in range(size)]
     line, header = rows[first] if is_numbered else rows[first - 1] if first else (0, [])
-    if len(header) == size + len(keep) and all(_matches(header, column) for column in keep):
+    # A column without a name is the index that pandas writes, and no feature.
+    if len(header) == size + len(keep) and all(header) and all(_matches(header, column) for column in keep):
         kept = [_position(header, column, line) for column in keep]
         positions = [at for at in range(len(header)) if at not in kept]
         note = f"Reading the columns {listing(header[at] for at in positions)}, in this order, as input {name!r}."

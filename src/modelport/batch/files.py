@@ -61,7 +61,7 @@ def open_files(places: Sequence[str], reader: InputReader, ignore: Path | None) 
 
 
 def _decode(reader: InputReader, path: str) -> dict[str, Array]:
-    if os.path.exists(path) and not os.path.isfile(path):  # Reading a pipe could wait for ever.
+    if not os.path.isfile(path) and os.path.exists(path):  # Reading a pipe could wait for ever.
         raise InputError(f"{path!r} is not a regular file")
     return reader.read(Path(path))
 

@@ -16,7 +16,7 @@ from modelport.input_files import InputReader
 if TYPE_CHECKING:
     from modelport.model import Model
 
-VALUES_PER_BATCH = 2**19
+VALUES_PER_BATCH = 2**18
 """Larger batches no longer fit a core's cache, and run no faster."""
 GUESSED_FREE_SIZE = 512
 

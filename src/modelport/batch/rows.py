@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from modelport.classes import class_names, ranked
+from modelport.classes import class_names, may_name_classes, ranked
 from modelport.errors import UnsupportedError
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import TensorSpec
@@ -85,7 +85,7 @@ class CsvRows(RowFormat):
         self, key_columns: Sequence[str], labels: Sequence[str] | None, outputs: Mapping[str, TensorSpec | None]
     ) -> None:
         super().__init__(key_columns, labels)
-        self._has_label = labels is not None or {"classes", "scores"} <= outputs.keys()
+        self._has_label = labels is not None or may_name_classes(outputs)
         self._sizes = {name: _column_count(spec) for name, spec in outputs.items()}
         columns = [*self._key_columns, *(("label", "score") if self._has_label else ())]
         taken = {*columns, "error"}

@@ -38,7 +38,7 @@ class Runner:
         self._model, self._signature, self._outputs, self._timeout = model, signature, outputs, timeout
         package = model._package
         assert package.graph is not None
-        declared: Signature = with_inferred_outputs(package, model._options.ops)[
+        declared: Signature = with_inferred_outputs(package, model._options)[
             choose_signature(package.signatures, signature)
         ]
         # Names that the model lacks are reported once, here, and not in every row.

@@ -6,16 +6,21 @@ import json
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from modelport.classes import are_probabilities, class_names, ranked
-from modelport.cli.terminal import print_table, say
+from modelport.cli.terminal import note, print_table, say
 from modelport.errors import InputError
 from modelport.graph.dtypes import FLOAT32, STRING, Array, is_float, name_of
 from modelport.graph.ir import shape_text
 from modelport.json_arrays import to_json
 
+if TYPE_CHECKING:
+    from modelport.engine.profiling import Timing
+
+MOST_NODES_SHOWN = 20
 MOST_VALUES_SHOWN = 32
 MOST_EXAMPLES_SHOWN = 8
 LONGEST_STRING_SHOWN = 200
@@ -72,6 +77,19 @@ def _print_values(array: Array) -> None:
         parts = [f"min {finite.min():.6g}, mean {finite.mean():.6g}, max {finite.max():.6g}"] if finite.size else []
         parts += [f"{array.size - finite.size:,} NaN or infinite"] if finite.size < array.size else []
         say("  " + "magnitudes: " * (array.dtype.kind == "c") + ", ".join(parts))
+
+
+def print_profile(timings: Sequence[Timing]) -> None:
+    total = sum(timing.seconds for timing in timings)
+    rows: list[Sequence[object]] = []
+    for timing in timings[:MOST_NODES_SHOWN]:
+        share = timing.seconds / total if total else 0
+        rows.append(
+            (f"{1000 * timing.seconds:.3f}", f"{share:.1%}", timing.calls, ", ".join(timing.kernels), timing.node)
+        )
+    note("")
+    print_table(rows, header=("ms", "Share", "Calls", "Runs as", "Node"), right={0, 1, 2}, err=True)
+    note(f"{1000 * total:.3f} ms in {len(timings):,} nodes. Fused ops count under the node that does most of the work.")
 
 
 def outputs_as_json(outputs: Mapping[str, Array]) -> str:

@@ -131,7 +131,7 @@ def _check_usage(is_batch: bool, options: dict[str, Any]) -> None:
 def _run_once(
     model: Model, reader: InputReader, labels: Sequence[str] | None, arguments: Sequence[str], options: dict[str, Any]
 ) -> None:
-    from modelport.cli.results import outputs_as_json, print_outputs, save_outputs
+    from modelport.cli.results import outputs_as_json, print_outputs, print_profile, save_outputs
     from modelport.storage.output import atomic_output
 
     inputs = read_arguments(reader, arguments, options["texts"])
@@ -147,6 +147,8 @@ def _run_once(
     sizes = sorted({array.shape[-1] for array in outputs.values() if array.ndim})
     if options["labels"] and labels is not None and len(labels) not in sizes:
         note(f"The {len(labels):,} labels were not used: the outputs have {' or '.join(map(str, sizes))} classes.")
+    if options["profile"]:
+        print_profile(model._profile(*call, options["timeout"]))
 
 
 def _run_batch(

@@ -49,7 +49,7 @@ def command(
     from modelport.serving.server import listen, make_server
     from modelport.serving.versions import Versions, log
 
-    log.addHandler(logging.StreamHandler())
+    log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
     settings = Settings(name=name or default_name(source), workers=workers or usable_cores(), **bounds)
     versions = Versions(source, lambda place: loading.load(place, download=False))

@@ -34,7 +34,12 @@ def print_json(data: Any) -> None:
 
 
 def print_table(
-    rows: Iterable[Sequence[object]], *, header: Sequence[str] = (), right: Collection[int] = (), indent: int = 0
+    rows: Iterable[Sequence[object]],
+    *,
+    header: Sequence[str] = (),
+    right: Collection[int] = (),
+    indent: int = 0,
+    err: bool = False,
 ) -> None:
     """Rows in aligned columns. Whole numbers get thousands separators; `right` lists the right-aligned columns."""
     table = [[_cell(value) for value in row] for row in ([header, *rows] if header else rows)]
@@ -47,7 +52,7 @@ def print_table(
     if header:
         lines[0] = click.style(lines[0], bold=True)
     if lines:
-        click.echo("\n".join(lines))
+        click.echo("\n".join(lines), err=err)
 
 
 def _cell(value: object) -> str:

@@ -145,7 +145,7 @@ def _list_files(folder: str) -> Listing:
 def _open(number: int, source: str, load: Callable[[str], Model]) -> Served:
     # Pickling reads and checks every weight, and gives a model that no longer needs files that may be replaced.
     model: Model = pickle.loads(pickle.dumps(load(source), pickle.HIGHEST_PROTOCOL))
-    declared = with_inferred_outputs(model._package, model._options.ops)
+    declared = with_inferred_outputs(model._package, model._options)
     if model.format == "savedmodel":
         model = _without_shape_checks(model)
     _warm_up(model, declared)
@@ -175,7 +175,10 @@ def _warm_up(model: Model, signatures: Mapping[str, Signature]) -> None:
         try:
             model.run(blanks, name, timeout=WARM_UP_SECONDS)
         except (FormatError, UnsupportedError) as error:
-            faults[name] = error
+            # With a guessed size, the guess may be what is wrong.
+            is_sized = all(spec.shape is not None and None not in spec.shape[1:] for spec in signature.inputs.values())
+            if is_sized or model.summary()["signatures"][name]["unsupported_ops"]:
+                faults[name] = error
         except ModelportError:
             pass  # A sound model may well refuse blank inputs.
     model.reset()
