@@ -25,7 +25,10 @@ op stops only the outputs that need it, and `modelport.register_op` can define i
 
 An attribute or element type that modelport cannot honour is an error that names it.
 `float16` and `bfloat16` are computed in `float32` and then rounded. Axes and permutations must follow from constants
-and shapes; sizes, paddings and indices may depend on the data."""
+and shapes; sizes, paddings and indices may depend on the data.
+
+Selecting (`Select`, `SelectV2`) may turn -0.0 into 0.0. A `Sigmoid` that multiplies another tensor, as in swish, is
+within about 1e-7 of the true one; elsewhere even its smallest results keep their digits."""
 
 
 def section(title: str, summary: str, names: Iterable[str]) -> str:
@@ -51,7 +54,7 @@ def page() -> str:
         sections.append(section(title, f"{first_sentence}.", names))
     registered = {*builtin_ops(), *FRAME_OPS}
     others = [
-        section("TensorFlow 1 control flow", "These become If and While.", FRAME_OPS),
+        section("TensorFlow 1 control flow", "These become If and While.", (op for op in FRAME_OPS if op[0] != "_")),
         section("Older names", "A binary or text GraphDef may still use these.", RENAMED.keys() - registered),
         section("TensorFlow.js", "The reader spells these in the ops above.", TFJS_RULES.keys() - registered),
         section("Refused", "These run Python or touch other files, which a model file may not do.", REFUSED),

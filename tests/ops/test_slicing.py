@@ -47,6 +47,8 @@ CASES = [
     ),
     *(graph_case("StridedSlice", lambda x, index: x[index], x=random(2, 3, 4), index=index) for index in INDICES),
     *(graph_case("StridedSlice", lambda x: x[1, ::-2], x=sample(2, 5, dtype=t)) for t in MOVABLE),
+    # ONNX Runtime fuses slices that cover an axis into one Split.
+    graph_case("StridedSlice", lambda x: [-x[:, index] for index in (2, 0, -2)], x=random(2, 3, 4)),
     *(graph_case("StridedSlice", every_slice, x=random(4), step=step) for step in (1, 3, -1, -2)),
     graph_case("StridedSlice", lambda x: [x[::-1], x[1:], x[2:0:-1], x[:, 1]], x=random(0, 2)),
     *(

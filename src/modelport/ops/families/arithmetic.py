@@ -56,7 +56,13 @@ def multiply(b: Builder, x: Value, y: Value) -> Value:
     for half, tail in ((x, y), (y, x)):
         if (features := _gelu_input(b, half, tail)) is not None:
             return b.emit("Gelu", features)
-    return x * y
+    return _as_gate(b, x) * _as_gate(b, y)
+
+
+def _as_gate(b: Builder, x: Value) -> Value:
+    """A sigmoid that scales something, as in swish, needs no exact tail. ONNX Runtime's own is faster, and fuses."""
+    name, argument = b.meanings.get(x, (None, x))
+    return b.emit("Sigmoid", argument) if name == "Sigmoid" and x.dtype == FLOAT32 and x.const is None else x
 
 
 def _gelu_input(b: Builder, half: Value, tail: Value) -> Value | None:

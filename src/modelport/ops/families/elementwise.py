@@ -21,7 +21,7 @@ def _rounded(name: str, b: Builder, x: Value) -> Value:
     return b.emit(name, x) if is_float(x.dtype) else x
 
 
-for _name in ("Abs", "Cos", "Exp", "Log", "Neg", "Sigmoid", "Sign", "Sin", "Sqrt", "Tanh"):
+for _name in ("Abs", "Cos", "Exp", "Log", "Neg", "Sign", "Sin", "Sqrt", "Tanh"):
     op(_name)(partial(_as_in_onnx, _name))
 op("IsNan")(partial(_as_in_onnx, "IsNaN"))
 op("IsInf")(partial(_as_in_onnx, "IsInf"))
@@ -49,6 +49,15 @@ def reciprocal(b: Builder, x: Value) -> Value:
 @computed_in(FLOAT32)
 def reciprocal_root(b: Builder, x: Value) -> Value:
     return b.emit("Reciprocal", b.emit("Sqrt", x))
+
+
+@op("Sigmoid")
+@computed_in(FLOAT32)
+def sigmoid(b: Builder, x: Value) -> Value:
+    """ONNX Runtime's own is only within 1e-7 of the truth, which leaves nothing of a small probability."""
+    result = b.emit("Reciprocal", b.emit("Exp", -x) + 1)
+    b.meanings[result] = "Sigmoid", x
+    return result
 
 
 @op("Expm1")
