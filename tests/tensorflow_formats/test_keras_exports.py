@@ -22,12 +22,16 @@ def export(model, path, spec):
 def test_applications(tmp_path, name):
     keras.utils.set_random_seed(0)
     model = getattr(keras.applications, name)(weights=None, include_top=False, input_shape=(64, 64, 3))
-    # Fresh statistics and layer scales are ones, zeros and 1e-6, which would hide most mistakes.
+    # Fresh biases, scales and statistics would hide most mistakes, and let the input fade away within a few blocks.
     generator = np.random.default_rng(0)
-    for variable in model.weights:
+    for variable in model.trainable_weights:
         if len(variable.shape) == 1 and variable.dtype == "float32":
             variable.assign(generator.uniform(0.3, 0.7, variable.shape))
-    images = 255 * np.abs(floats(2, 64, 64, 3)) / 4
+    images = 255 * np.abs(floats(4, 64, 64, 3)) / 4
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(images, training=True)
     expected = model(images, training=False).numpy()
     assert np.abs(expected[0] - expected[1]).max() > 10 * TOLERANCE * np.abs(expected).max()
     path = export(model, tmp_path, tf.TensorSpec([None, 64, 64, 3]))

@@ -61,6 +61,7 @@ def read_frozen(source: Source, name: str, message: Message, options: ReadOption
 def _initializers(nodes: dict[str, Node]) -> tuple[str, ...]:
     if TABLE_INIT_NODE in nodes:
         return (TABLE_INIT_NODE,)
+    # Without that node, whatever fills a table runs, unless it needs an input or a checkpoint.
     fillers = [name for name, node in nodes.items() if node.op in _TABLE_FILLERS]
     fed = {"Placeholder", "RestoreV2"}
     if any(node.op in fed for node in ordered(nodes, fillers)):
@@ -70,11 +71,10 @@ def _initializers(nodes: dict[str, Node]) -> tuple[str, ...]:
 
 def _signature(graph: Graph) -> Signature:
     signature = infer_signature(graph)
-    # Freezing leaves placeholders behind for the variables that a loop or a branch used to take.
-    inputs = {
-        key: spec for key, spec in signature.inputs.items() if spec.dtype not in (dtypes.RESOURCE, dtypes.VARIANT)
-    }
-    return replace(signature, inputs=inputs)
+    # Freezing leaves placeholders behind that nothing reads, such as one for each back edge of a loop.
+    results = (Ref.parse(spec.name).node for spec in signature.outputs.values())
+    needed = {node.name for node in ordered(graph.nodes, results)}
+    return replace(signature, inputs={key: spec for key, spec in signature.inputs.items() if key in needed})
 
 
 def _is_blank_matrix(node: Node) -> bool:
@@ -137,9 +137,11 @@ def _with_metadata(package: Package, node: Node, place: str, options: ReadOption
     assert graph is not None
 
     def side(specs: Any) -> dict[str, TensorSpec]:
+        if any(Ref.parse(name).node not in graph.nodes for name, _, _ in specs.values()):
+            raise ValueError("a tensor is missing")
         return {
             key: TensorSpec(
-                str(Ref(graph.nodes[Ref.parse(name).node].name, Ref.parse(name).output)),
+                name,
                 None if dtype is None else dtypes.from_tensorflow(dtype),
                 None if shape is None else tuple(None if size is None else int(size) for size in shape),
             )
