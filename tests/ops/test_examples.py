@@ -85,6 +85,18 @@ CASES = [
         for x in (BATCH, fed(FULL), fed([b""]))
     ),
     graph_case("ParseExampleV2", parse, x=BATCH, tags=tf.io.FixedLenSequenceFeature([], tf.string, True, b"\0")),
+    *(
+        graph_case(
+            "ParseExampleV2",
+            parse,
+            x=fed([serialize_example({"id": -n, "f": n / 3, "tags": "t" * n, "ns": ns}) for n in range(1, 6)]),
+            id=FEATURES["id"],
+            f=tf.io.FixedLenFeature([1], tf.float32),
+            tags=FEATURES["tags"],
+            ns=tf.io.VarLenFeature(tf.int64),
+        )
+        for ns in ([300], [1, 2])
+    ),
     refused("record 1 lacks the required feature 'id'", b"", id=FEATURES["id"]),
     refused("record 1 is not a serialized tf.Example", b"plain text", id=FEATURES["id"]),
     refused("'id' has float_list, but the model takes int64_list", serialize_example({"id": 1.0}), id=FEATURES["id"]),

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from modelport import LimitError
 from modelport.graph.ir import Graph
@@ -27,6 +27,11 @@ def animation(kind, **options):
     for number, frame in enumerate(frames):
         frame.paste((0, 0, 0, 0), (0, 0, 2 + number, 7))
     return saved(frames[0], kind, save_all=True, append_images=frames[1:], **options)
+
+
+def with_chunk(name, data):
+    (info := PngImagePlugin.PngInfo()).add(name, data)
+    return saved(picture(), "PNG", pnginfo=info)
 
 
 def through(encode, decode):
@@ -53,6 +58,17 @@ GIF = saved(picture(), "GIF")
 WEBPS = [saved(picture(), "WEBP"), saved(picture("RGBA"), "WEBP", lossless=True), animation("WEBP", lossless=True)]
 
 
+def classifier_input(files):
+    """`set_shape` leaves no op in the graph, so nothing there tells the image's rank."""
+
+    def prepare(file):
+        image = tf.io.decode_image(file, channels=3)
+        image.set_shape([None, None, 3])
+        return tf.image.resize(tf.image.resize_with_crop_or_pad(image, 12, 12), [8, 8])
+
+    return tf.nn.avg_pool2d(tf.map_fn(prepare, files, fn_output_signature=tf.float32), 2, 2, "VALID")
+
+
 def cut(file):
     return fed(np.array(file.array.item()[: len(file.array.item()) * 3 // 4], object))
 
@@ -65,6 +81,7 @@ CASES = [
         for file in JPEGS[:3]
         for attrs in ({"dct_method": "INTEGER_ACCURATE"}, {"fancy_upscaling": False})
     ),
+    *(case("DecodeJpeg", contents=saved(picture(size=(1500, 51)), "JPEG", subsampling=how)) for how in (1, 2)),
     case("DecodeJpeg", contents=saved(picture("CMYK"), "JPEG")),
     *(case("DecodeJpeg", contents=file, channels=3) for file in (PNGS[1], GIF)),
     *(case("DecodeAndCropJpeg", contents=file, crop_window=fed([3, 17, 11, 14])) for file in JPEGS[:3]),
@@ -73,6 +90,11 @@ CASES = [
     *(case("DecodePng", contents=file, channels=channels) for file in PNGS for channels in (0, 1, 3, 4)),
     *(case("DecodePng", contents=file, dtype=tf.uint16) for file in (PNGS[1], DEEP_GREY)),
     case("DecodePng", contents=DEEP_COLOUR),
+    *(
+        case("DecodePng", contents=with_chunk(*chunk), channels=channels)
+        for chunk in ((b"sRGB", b"\0"), (b"gAMA", (55556).to_bytes(4)))
+        for channels in (1, 3)
+    ),
     *(case("DecodeBmp", contents=file, channels=channels) for file in BMPS.values() for channels in (0, 3, 4)),
     *(case("DecodeGif", contents=file) for file in (GIF, JPEG, *(animation("GIF", disposal=how) for how in (1, 2, 3)))),
     *(case("DecodeWebP", contents=file) for file in WEBPS),
@@ -83,6 +105,7 @@ CASES = [
     ),
     *(case("DecodeImage", contents=WEBPS[0], expand_animations=expand) for expand in (True, False)),
     case("DecodeImage", contents=animation("GIF"), expand_animations=False),
+    graph_case("DecodeImage", classifier_input, files=fed(np.stack([JPEG.array, PNGS[1].array]))),
     case("DecodePng", contents=animation("GIF"), fails="3 frames"),
     case("DecodeImage", contents=fed("photo.jpg"), fails="not a JPEG, PNG.*photo.jpg"),
     *(case("DecodeImage", contents=cut(file), fails="damaged|cut short") for file in (JPEG, PNGS[0], BMPS["RGB"])),

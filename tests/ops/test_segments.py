@@ -27,6 +27,11 @@ CASES = [
     *(case(f"Segment{kind}", data=random(0, 2), segment_ids=NOTHING) for kind in ("Sum", "Max", "Mean")),
     *(case(f"Segment{kind}", data=data, segment_ids=SORTED) for kind in ("Max", "Min") for data in (EDGES, LARGE)),
     *(case(op, data=random(6, dtype=np.complex64), segment_ids=SORTED) for op in ("SegmentSum", "SegmentMean")),
+    *(
+        case(f"Segment{kind}", data=random(60, 8, 5), segment_ids=fed(np.sort(ids)))
+        for kind in ("Sum", "Mean")
+        for ids in (random(60, dtype=np.int32, low=1, high=20).array, np.repeat([0, 50], 30))
+    ),
     case("SegmentSum", data=random(3), segment_ids=fed([1, 0, 1]), fails="sorted"),
     case("SegmentSum", data=random(2), segment_ids=fed([-1, 0]), fails="negative"),
     *(

@@ -10,15 +10,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageSequence
+from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from modelport.errors import InputError, LimitError, ModelportError, UnsupportedError, printable
 from modelport.graph.dtypes import Array, DType
 from modelport.limits import Limits
 
 _SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG\r\n\x1a\n": "PNG", b"GIF8": "GIF", b"BM": "BMP", b"RIFF": "WEBP"}
+_STRIP_PIXELS = 1 << 15
+"""Few enough to stay in the processor's cache."""
 _PNG_BIT_DEPTH = 24
 """Its offset in the file."""
+_SRGB_GAMMA = 0.45455
 _PNG_LUMA = np.array([9797, 19234, 3737], np.int32)
 """libpng's weights, out of 2**15."""
 
@@ -37,7 +40,8 @@ def format_of(data: bytes) -> str:
     raise InputError(f"the data is not a JPEG, PNG, GIF, BMP or WebP file: it starts with {data[:12]!r}")
 
 
-def _enforce(limits: Limits, width: int, height: int, frames: int = 1) -> None:
+def _enforce(limits: Limits, size: tuple[int, int], frames: int = 1) -> None:
+    width, height = size
     limits.enforce("decoded_bytes", 4 * width * height * frames, f"the bytes of {frames} {width}x{height} image(s)")
 
 
@@ -45,16 +49,14 @@ def _enforce(limits: Limits, width: int, height: int, frames: int = 1) -> None:
 def opened(data: bytes, kind: str, limits: Limits) -> Iterator[Any]:
     try:
         with Image.open(io.BytesIO(data), formats=[kind]) as image:
-            _enforce(limits, *image.size)
+            _enforce(limits, image.size)
             yield image
     except ModelportError:
         raise
     except Image.DecompressionBombError as error:
         raise LimitError(f"the {kind} file is too large: {error}") from None
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
-        reason = (
-            "its header is unreadable" if isinstance(error, Image.UnidentifiedImageError) else printable(str(error))
-        )
+        reason = "its header is unreadable" if isinstance(error, UnidentifiedImageError) else printable(str(error))
         raise InputError(f"the {kind} file is damaged: {reason}") from None
 
 
@@ -81,7 +83,7 @@ def decode_jpeg(data: bytes, channels: int, options: JpegOptions, limits: Limits
         image.tile = [image.tile[0]._replace(extents=(0, 0, *image.size))]
         image.decoderconfig = (options.ratio, int(options.fast_dct))
         if by_hand:
-            return _to_rgb(*map(np.asarray, image.split()), factors)
+            return _to_rgb(_pixels(image), factors)
         if image.mode == "CMYK":
             return _from_cmyk(_pixels(image), "adobe" in image.info, channels)
         return _pixels(image.convert("RGB") if channels == 3 and image.mode == "L" else image)
@@ -98,33 +100,40 @@ def _chroma_factors(image: Any, ratio: int) -> tuple[int, int]:
 
 
 def _doubled(plane: Array, axis: int, biases: tuple[int, int], shift: int) -> Array:
-    """Each sample becomes two, of three parts itself and one part the neighbour on that side."""
-    result = plane.repeat(2, axis) * np.int16(3)
+    """Each sample but the two at the ends becomes two, of three parts itself and one the neighbour on that side."""
+    shape = list(plane.shape)
+    shape[axis] = 2 * (shape[axis] - 2)
+    result = np.empty(shape, np.int16)
     source, target = plane.swapaxes(0, axis), result.swapaxes(0, axis)
-    target[0::2] += np.concatenate([source[:1], source[:-1]]) + np.int16(biases[0])
-    target[1::2] += np.concatenate([source[1:], source[-1:]]) + np.int16(biases[1])
+    own = source[1:-1] * np.int16(3)
+    target[0::2], target[1::2] = own + source[:-2] + biases[0], own + source[2:] + biases[1]
     result >>= shift
     return result
 
 
-def _to_rgb(luma: Array, blocky_blue: Array, blocky_red: Array, factors: tuple[int, int]) -> Array:
-    """libjpeg's triangle filter and fixed-point colour conversion."""
+def _smoothed(plane: Array, factors: tuple[int, int]) -> Array:
+    """libjpeg's triangle filter."""
+    if factors == (2, 2):
+        return _doubled(_doubled(plane, 0, (0, 0), 0), 1, (8, 7), 4)
+    return _doubled(plane, factors.index(2), (1, 2), 2)
 
-    def smooth(blocky: Array) -> Array:
-        plane = np.ascontiguousarray(blocky[:: factors[0], :: factors[1]])
-        if factors == (2, 2):
-            plane = _doubled(_doubled(plane, 0, (0, 0), 0), 1, (8, 7), 4)
-        else:
-            plane = _doubled(plane, factors.index(2), (1, 2), 2)
-        return plane[: luma.shape[0], : luma.shape[1]] - np.int32(128)
 
-    blue, red = smooth(blocky_blue), smooth(blocky_red)
-    pixels = np.empty((*luma.shape, 3), np.uint8)
-    for channel, offset in enumerate((91881 * red, -22554 * blue - 46802 * red, 116130 * blue)):
-        offset += 1 << 15
-        offset >>= 16
-        offset += luma
-        pixels[..., channel] = offset.clip(0, 255, out=offset)
+def _to_rgb(blocky: Array, factors: tuple[int, int]) -> Array:
+    """From YCbCr whose colour samples are merely repeated, by libjpeg's fixed-point conversion."""
+    down, across = factors
+    margins = (down - 1, down - 1), (across - 1, across - 1)
+    planes = [np.pad(blocky[::down, ::across, channel], margins, "edge") - np.int16(128) for channel in (1, 2)]
+    pixels = np.empty_like(blocky)
+    strip = 2 * max(_STRIP_PIXELS // (2 * blocky.shape[1]), 1)
+    for top in range(0, len(blocky), strip):
+        luma = blocky[top : top + strip, :, 0].astype(np.int16)
+        lines = slice(top // down, (top + strip) // down + sum(margins[0]))
+        blue, red = (
+            _smoothed(plane[lines], factors)[: len(luma), : luma.shape[1]].astype(np.int32) for plane in planes
+        )
+        for channel, offset in enumerate((91881 * red, -22554 * blue - 46802 * red, 116130 * blue)):
+            level = ((offset + (1 << 15)) >> 16).astype(np.int16) + luma
+            pixels[top : top + strip, :, channel] = level.clip(np.int16(0), np.int16(255))
     return pixels
 
 
@@ -132,6 +141,15 @@ def _from_cmyk(inks: Array, is_adobe: bool, channels: int) -> Array:
     _check_channels("CMYK JPEG", channels, 3)
     light = (255 - inks if is_adobe else inks).astype(np.uint16)
     return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+
+
+def _png_grey(colour: Array, gamma: float) -> Array:
+    """libpng mixes in linear light if the file states a gamma that is not close to 1."""
+    if abs(gamma - 1) <= 0.05:
+        return np.asarray((colour @ _PNG_LUMA) >> 15, np.uint8)[..., None]
+    linear, encoded = (np.rint(255 * np.linspace(0, 1, 256) ** power).astype(np.uint8) for power in (1 / gamma, gamma))
+    mixed = encoded[(linear[colour] @ _PNG_LUMA + (1 << 14)) >> 15]
+    return np.where(colour.min(axis=2) == colour.max(axis=2), colour[..., 0], mixed)[..., None]
 
 
 def decode_png(data: bytes, channels: int, dtype: DType, limits: Limits) -> Array:
@@ -153,11 +171,11 @@ def decode_png(data: bytes, channels: int, dtype: DType, limits: Limits) -> Arra
         if channels % 2 == 0 and not image.has_transparency_data and data[_PNG_BIT_DEPTH] < 8:
             # TensorFlow fills in the opaque alpha at the file's bit depth, and does not widen it.
             pixels = np.dstack([pixels[..., :-1], pixels[..., -1:] >> (8 - data[_PNG_BIT_DEPTH])])
-    colour = pixels[..., : 1 if is_grey else 3]
+    colour: Array = pixels[..., : 1 if is_grey else 3]
     if is_grey and channels > 2:
         colour = colour.repeat(3, axis=2)
     elif not is_grey and channels <= 2:
-        colour = ((colour @ _PNG_LUMA) >> 15).astype(np.uint8)[..., None]
+        colour = _png_grey(colour, _SRGB_GAMMA if "srgb" in image.info else image.info.get("gamma") or 1)
     pixels = colour if channels % 2 else np.dstack([colour, pixels[..., -1:]])
     if pixels.dtype == dtype:
         return pixels
@@ -171,7 +189,7 @@ def decode_gif(data: bytes, channels: int, limits: Limits, *, first_only: bool) 
     with opened(data, "GIF", limits) as image:
         canvas = np.zeros((image.height, image.width, 3), np.uint8)
         for frame in ImageSequence.Iterator(image):
-            _enforce(limits, *image.size, len(frames) + 1)
+            _enforce(limits, image.size, len(frames) + 1)
             left, top, right, bottom = image.dispose_extent
             drawn = _pixels(frame.convert("RGBA"))[top:bottom, left:right]
             canvas = canvas.copy()
@@ -189,7 +207,7 @@ def decode_webp(data: bytes, channels: int, limits: Limits, *, first_only: bool)
         mode = "RGBA" if image.is_animated else image.mode
         _check_channels("WebP", channels, len(mode))
         count = 1 if first_only else image.n_frames
-        _enforce(limits, *image.size, count)
+        _enforce(limits, image.size, count)
         frames = zip(range(count), ImageSequence.Iterator(image), strict=False)
         return np.stack([_pixels(frame.convert(mode)) for _, frame in frames])
 

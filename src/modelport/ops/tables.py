@@ -114,5 +114,5 @@ class Table:
     def _check_repeats(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         seen: dict[Any, Any] = {}
         for key, value in pairs:
-            if seen.setdefault(key, value) not in (value,):
+            if seen.setdefault(key, value) not in (value,):  # Unlike !=, this lets a NaN be itself.
                 raise InputError(f"the table {self.name!r} has two values for {key!r}: {seen[key]!r} and {value!r}")

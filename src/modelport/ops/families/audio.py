@@ -75,14 +75,14 @@ def audio_spectrogram(b: Builder, audio: Value, *, window_size: int, stride: int
     length = 1 << (window_size - 1).bit_length()
     enforce_size(b.limits, length, FLOAT64)
     count = b.maximum((b.dim(audio, 0) + (stride - window_size)) / stride, 0)
-    shape = [b.dim(audio, 1), count, length // 2 + 1]
-    if any(size.const == 0 for size in shape[:2] if isinstance(size, Value)):
+    shape = [b.dim(audio, 1), count, b.const(length // 2 + 1)]
+    if any(size.const == 0 for size in shape):
         return b.zeros(shape, FLOAT32)
     places = b.unsqueeze(b.arange(count) * stride, 1) + b.arange(window_size)
     window = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window_size) / window_size)
     frames = rows.take(b, b.cast(b.transpose(audio, (1, 0)), FLOAT64), places, axis=1) * window
-    spectrum = b.emit("DFT", b.unsqueeze(frames, -1), length, 2, onesided=1)
-    power = b.cast(b.emit("ReduceSumSquare", spectrum, [3], keepdims=0), FLOAT32)
+    spectrum = b.op("RFFT", b.emit("Pad", frames, [0, 0, 0, 0, 0, length - window_size]), b.const([length], INT32))
+    power = b.cast(spectrum.real * spectrum.real + spectrum.imag * spectrum.imag, FLOAT32)
     return b.reshape(power if magnitude_squared else b.emit("Sqrt", power), shape)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ from modelport.graph.dtypes import INT64, STRING, Array, DType, name_of
 from modelport.graph.ir import Shape, shape_text
 from modelport.limits import Limits
 from modelport.ops.builder import Builder
-from modelport.ops.elements import enforce_size, joined, sparse_facts, sparse_layout, splits_of
+from modelport.ops.elements import enforce_size, joined, sparse_facts, sparse_layout, splits_of, vector
 from modelport.ops.example_messages import LIST_FIELDS, messages
 from modelport.ops.registry import op
 from modelport.ops.values import Fact, Value
 
+_LEAST_MERGED = 4
 _ADVICE = "Give each record as the bytes of `example.SerializeToString()`."
 
 
@@ -98,7 +100,30 @@ def _lists(feature: _Feature, cells: Sequence[bytes | None]) -> list[list[Any] |
     return list(map(found.__getitem__, cells))
 
 
+@cache
+def _one_run_headers(dtype: DType) -> dict[int, bytes]:
+    """By its length, how a short Feature starts whose list is one string or one packed run of numbers."""
+    tag = messages()["Feature"].DESCRIPTOR.fields_by_name[LIST_FIELDS[dtype]].number << 3 | 2
+    return {size: bytes([tag, size - 2, 1 << 3 | 2, size - 4]) for size in range(5, 130)}
+
+
+def _one_each(feature: _Feature, cells: Sequence[Any]) -> Array | None:
+    """The usual case of one value a record, parsed in one go: concatenated messages merge their lists."""
+    from google.protobuf.message import DecodeError
+
+    headers = _one_run_headers(feature.dtype)
+    if len(cells) < _LEAST_MERGED or not all(cell and cell[:4] == headers.get(len(cell)) for cell in cells):
+        return None
+    try:
+        values = getattr(messages()["Feature"].FromString(b"".join(cells)), LIST_FIELDS[feature.dtype]).value[:]
+    except DecodeError:
+        return None
+    return vector(values, feature.dtype) if len(values) == len(cells) else None
+
+
 def _flat(feature: _Feature, cells: Sequence[bytes | None]) -> tuple[Array, Array]:
+    if (single := _one_each(feature, cells)) is not None:
+        return single, np.ones(len(cells), INT64)
     return joined([values or () for values in _lists(feature, cells)], feature.dtype)
 
 
@@ -121,7 +146,10 @@ def _dense_values(feature: _Feature, cells: list[bytes | None], default: Array, 
             count = lengths[uneven.argmax()]
             raise InputError(f"feature {key!r} has {count} values, which is not a multiple of {stride}")
         return _padded(values, lengths // stride, shape[1:], default.item(), limits)
-    lists, size = _lists(feature, cells), math.prod(shape)
+    size = math.prod(shape)
+    if size == 1 and (single := _one_each(feature, cells)) is not None:
+        return single.reshape(len(cells), *shape)
+    lists = _lists(feature, cells)
     enforce_size(limits, len(cells) * size, dtype)
     fallback = default.ravel().tolist() if default.size else None
     filled = [fallback if values is None else values for values in lists] if None in lists else lists

@@ -48,7 +48,7 @@ def _decode(
             data, channels, limits, first_only=first_only
         )
     if dtype == FLOAT32:
-        return pixels.astype(FLOAT32) * np.float32(1 / np.iinfo(pixels.dtype).max)
+        return np.asarray(pixels.astype(FLOAT32) * np.float32(1 / np.iinfo(pixels.dtype).max))
     return pixels if pixels.dtype == dtype else pixels * np.uint16(256)
 
 
@@ -141,6 +141,11 @@ def encode_png(b: Builder, images: Value, *, compression: int) -> list[Value]:
 def encode_jpeg(
     b: Builder, image: Value, *, quality: int, progressive: bool, optimize_size: bool, chroma_downsampling: bool
 ) -> list[Value]:
-    options = {"quality": quality, "progressive": progressive, "optimize": optimize_size, "dpi": (300, 300)}
+    options: dict[str, Any] = {
+        "quality": quality,
+        "progressive": progressive,
+        "optimize": optimize_size,
+        "dpi": (300, 300),
+    }
     encode = partial(_encode, kind="JPEG", subsampling="4:2:0" if chroma_downsampling else "4:4:4", **options)
     return b.host(encode, [image], [Fact(STRING, ())])

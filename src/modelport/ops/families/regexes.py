@@ -14,11 +14,14 @@ from modelport.ops.elements import attribute_bytes, quoted, scalar, vector
 from modelport.ops.registry import op
 from modelport.ops.values import Fact, Value
 
+_Replacer = Callable[[bytes], bytes]
+
 _MOST_CACHED = 128
-# One class of ASCII characters, such as the punctuation that Keras strips, perhaps repeated.
-_ASCII_CLASS = re.compile(
-    rb"(?:\\[dsw]|\[(?!\^)(?:\[:[a-z]+:\]|\\[dswtnr\x20-\x2f\x3a-\x40\x5b-\x60\x7b-\x7e]|(?!\[:)[^\\\]\x80-\xff])++\])\+?"
+# One class of characters, such as the punctuation that Keras strips, perhaps repeated and perhaps captured.
+_ONE_CLASS = re.compile(
+    rb"(\()?(?:\\[dswDSW]|\\[pP](?:\w|\{\w+\})|\[\^?+(?:\[:[a-z]+:\]|\\.|(?!\[:)[^\\\]])++\])(\+?)(?(1)\))", re.DOTALL
 )
+_BEYOND_ASCII = re.compile(rb"\[\^|\\[DSWpPx0-7]|[\x80-\xff]")
 _PLAIN_TEXT = re.compile(rb"[\w\s<>/,;:'\"!@#%&=~-]+")
 _REWRITE_PART = re.compile(rb"\\(.?)|[^\\]+", re.DOTALL)
 _CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|.?", re.DOTALL)
@@ -48,29 +51,38 @@ def _rewrite_parts(rewrite: bytes) -> list[bytes | int]:
     return parts
 
 
-def _shortcut(pattern: bytes, replacement: bytes, everywhere: bool) -> Callable[[bytes], bytes] | None:
-    """RE2's Python side costs microseconds a match, so the patterns that match most often go around it."""
-    if _PLAIN_TEXT.fullmatch(pattern):
-        return lambda text: text.replace(pattern, replacement, -1 if everywhere else 1)
-    if not _ASCII_CLASS.fullmatch(pattern):
-        return None
+def _class_replacer(pattern: bytes, repeat: bytes, parts: list[bytes | int], everywhere: bool) -> _Replacer | None:
+    """For ASCII text. Every group of such a pattern is the whole match."""
     members = bytes(byte for byte in range(128) if compiled(pattern).fullmatch(bytes([byte])))
-    if everywhere and not replacement:
+    if not members:
+        return None
+    if everywhere and not parts:
         return lambda text: text.translate(None, members)
-    native = re.compile(b"[%s]%s" % (re.escape(members), b"+" if pattern.endswith(b"+") else b""))
-    return partial(native.sub, replacement.replace(b"\\", b"\\\\"), count=0 if everywhere else 1)
+    around = [b""]
+    for part in parts:
+        around[-1:] = [around[-1] + part] if isinstance(part, bytes) else [around[-1], b""]
+    native = re.compile(b"[%s]%s" % (re.escape(members), repeat))
+    return partial(native.sub, lambda match: match[0].join(around), count=0 if everywhere else 1)
 
 
 @lru_cache(_MOST_CACHED)
-def _replacer(pattern: bytes, rewrite: bytes, *, everywhere: bool) -> Callable[[bytes], bytes]:
+def _replacer(pattern: bytes, rewrite: bytes, *, everywhere: bool) -> _Replacer:
+    """RE2's Python side costs microseconds a match, so the patterns that match most often go around it."""
     regex, parts = compiled(pattern), _rewrite_parts(rewrite)
-    groups = [part for part in parts if isinstance(part, int)]
-    if max(groups, default=0) > regex.groups:  # RE2 then replaces nothing.
+    if any(isinstance(part, int) and part > regex.groups for part in parts):  # RE2 then replaces nothing.
         return bytes
-    literal = b"".join(part for part in parts if isinstance(part, bytes))
-    if not groups and (shortcut := _shortcut(pattern, literal, everywhere)):
-        return shortcut
+    if _PLAIN_TEXT.fullmatch(pattern):
+        replacement = b"".join(part if isinstance(part, bytes) else pattern for part in parts)
+        return lambda text: text.replace(pattern, replacement, -1 if everywhere else 1)
+    general = _general_replacer(regex, parts, everywhere)
+    found = _ONE_CLASS.fullmatch(pattern)
+    quick = _class_replacer(pattern, found[2], parts, everywhere) if found else None
+    if quick is None or not _BEYOND_ASCII.search(pattern):
+        return quick or general
+    return lambda text: quick(text) if text.isascii() else general(text)
 
+
+def _general_replacer(regex: Any, parts: list[bytes | int], everywhere: bool) -> _Replacer:
     def replace(text: bytes) -> bytes:
         # The binding's own `sub` follows Python, not RE2, in its empty matches and its replacement syntax.
         pieces, position, last_end = [], 0, -1

@@ -11,28 +11,54 @@ import numpy as np
 from modelport.errors import InputError
 from modelport.graph.dtypes import INT64, DType, is_float
 from modelport.ops import rows
+from modelport.ops.blocks import choose
 from modelport.ops.builder import Builder
 from modelport.ops.registry import op
 from modelport.ops.values import Complex, Value
 
 _IN_RANGE = "a segment id is not below the number of segments"
+_LEAST_PADDED = 2048
+"""In elements."""
+_MOST_PADDING = 6
+"""As a multiple of the data."""
 
 
 def _bounds(dtype: DType) -> Any:
     import ml_dtypes
 
-    return ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+    return ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)  # type: ignore[no-untyped-call]
 
 
-def reduce_segments(b: Builder, kind: str, x: Value, ids: Value, count: Value, *, finite: bool = False) -> Value:
-    """The extreme of an empty segment is zero; with `finite`, every segment starts from its dtype's other extreme."""
-    if kind == "Sum":
+def _sorted_sum(b: Builder, x: Value, ids: Value, count: Value) -> Value:
+    """Pads the segments to one length and adds whole rows, unless that would be wasteful. A scatter adds singly."""
+    if x.rank == 1 or not is_float(x.dtype) or (x.size is not None and x.size < _LEAST_PADDED):
         return rows.accumulate(b, x, ids, count)
+    lengths, total, inner = rows.tally(b, ids, count), b.size(ids), rows.dims_of(b, x, 1)
+    longest = rows.largest(b, lengths)
+
+    def padded() -> list[Value]:
+        positions, starts = b.arange(longest), b.slice(rows.splits_of(b, lengths), 0, 0, -1)
+        places = b.where(positions < b.unsqueeze(lengths, 1), b.unsqueeze(starts, 1) + positions, total)
+        cells = rows.take(b, b.concat([x, b.zeros([1, *inner], x.dtype)], 0), places)
+        return [b.emit("ReduceSum", cells, [1], keepdims=0)]
+
+    is_worthwhile = (b.size(x) >= _LEAST_PADDED) & (count * longest <= total * _MOST_PADDING)
+    (result,) = choose(b, is_worthwhile, padded, lambda: [rows.accumulate(b, x, ids, count)])
+    return b.reshape(result, [count, *inner])
+
+
+def reduce_segments(
+    b: Builder, kind: str, x: Value, ids: Value, count: Value, *, finite: bool = False, is_sorted: bool = False
+) -> Value:
+    """The extreme of an empty segment is zero; with `finite`, every segment starts from its dtype's other extreme."""
+    add = _sorted_sum if is_sorted else rows.accumulate
+    if kind == "Sum":
+        return add(b, x, ids, count)
     if kind == "Prod":
         return rows.accumulate(b, x, ids, count, "mul", 1)
     sizes = rows.along_rows(b, rows.tally(b, ids, count), x)
     if kind in ("Mean", "SqrtN"):
-        total = rows.accumulate(b, rows.widened(b, x), ids, count)
+        total = add(b, rows.widened(b, x), ids, count)
         divisor = b.cast(b.maximum(sizes, 1), total.dtype)
         return b.cast(total / (divisor if kind == "Mean" else b.emit("Sqrt", divisor)), x.dtype)
     bounds = _bounds(x.dtype)
@@ -49,10 +75,11 @@ def _sorted(kind: str, b: Builder, x: Value, ids: Value, count: Value | None = N
     rows.require_same_length(b, x, ids, "there must be one segment id for each row")
     rows.require_sorted(b, ids, "segment ids must be sorted and not negative")
     if count is None:
-        return reduce_segments(b, kind, x, ids, rows.take(b, b.vector([-1, ids]), -1) + 1)
-    count = rows.as_count(b, count)
-    b.require(ids < count, _IN_RANGE)
-    return reduce_segments(b, kind, x, ids, count)
+        count = rows.take(b, b.vector([-1, ids]), -1) + 1
+    else:
+        count = rows.as_count(b, count)
+        b.require(ids < count, _IN_RANGE)
+    return reduce_segments(b, kind, x, ids, count, is_sorted=True)
 
 
 def _sparse(kind: str, b: Builder, x: Value, indices: Value, ids: Value, count: Value | None = None) -> Value:

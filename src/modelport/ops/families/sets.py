@@ -38,7 +38,8 @@ def _sparse_groups(indices: Array, values: Array, shape: Array) -> _Groups:
     if len(indices) != len(values) or ((indices < 0) | (indices >= shape)).any():
         raise InputError("the sparse indices must be in bounds, and one for each value")
     outer = tuple(shape[:-1].tolist())
-    return _Groups(values, np.ravel_multi_index(indices.T[:-1], outer) if outer else indices[:, 0] * 0, outer)
+    ids = np.ravel_multi_index(indices.T[:-1], outer) if outer else np.zeros(len(values), INT64)
+    return _Groups(values, np.asarray(ids), outer)
 
 
 def _ragged_groups(splits: Array, values: Array) -> _Groups:
