@@ -14,8 +14,37 @@ PAIR = {"x": z(2, 3), "y": z(3, seed=1)}
 IMAGE = z(1, 4, 4, 4)
 ROWS = {"indices": [[2], [0]], "updates": z(2, 2, seed=1)}
 BAND = {"k": [-1, 0], "padding_value": C64(1 - 2j)}
-UNARY = ["Neg", "Square", "Reciprocal", "Sign", "Exp", "Log", "Sqrt", "Rsqrt", "Sin", "Cos", "Sinh", "Cosh", "Tanh", "OnesLike", "ZerosLike"]
-BINARY = ["Add", "AddV2", "Sub", "Mul", "Div", "RealDiv", "DivNoNan", "MulNoNan", "Pow", "SquaredDifference", "Equal", "NotEqual"]
+UNARY = [
+    "Neg",
+    "Square",
+    "Reciprocal",
+    "Sign",
+    "Exp",
+    "Log",
+    "Sqrt",
+    "Rsqrt",
+    "Sin",
+    "Cos",
+    "Sinh",
+    "Cosh",
+    "Tanh",
+    "OnesLike",
+    "ZerosLike",
+]
+BINARY = [
+    "Add",
+    "AddV2",
+    "Sub",
+    "Mul",
+    "Div",
+    "RealDiv",
+    "DivNoNan",
+    "MulNoNan",
+    "Pow",
+    "SquaredDifference",
+    "Equal",
+    "NotEqual",
+]
 
 CASES = [
     case("Complex", real=random(2, 3), imag=random(2, 3, seed=1)),
@@ -28,7 +57,9 @@ CASES = [
     *(case("Cast", x=z(4), DstT=target) for target in (np.float64, np.int32, C128)),
     case("Cast", x=fed([0, 1j, 2]), DstT=bool),
     *(case(op, x=z(2, 3, dtype=dtype)) for op in UNARY for dtype in (C64, C128)),
-    *(case(op, x=AXES) for op in ("Sign", "Sqrt", "Log")),
+    *(case(op, x=AXES) for op in ("Sign", "Log")),
+    # Enough for TensorFlow's vector code, which alone heeds the sign of a zero.
+    case("Sqrt", x=fed(np.tile(AXES.array, 16))),
     case("Tanh", x=fed([100 + 1j, -100])),
     *(case(op, **PAIR) for op in BINARY),
     *(case(op, x=AXES, y=fed([0, 2, 0, 1 + 3j, -3j, 2, 1])) for op in BINARY if op not in ("Div", "RealDiv", "Pow")),

@@ -6,7 +6,7 @@ import tensorflow as tf
 from ml_dtypes import bfloat16
 
 from modelport import InputError
-from support.nn import check_channels_first, runner
+from support.nn import check_channels_first, retired_case, runner
 from support.ops import assert_same, case, check, each, fed, random
 
 PADDED = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 3, 2, 0, 0, 0]}
@@ -69,6 +69,29 @@ CASES = [
         conv("Conv3D", random(1, 5, 6, 4, 2, dtype=t), weights(2, 3, 2, 2, 3, dtype=t), **steps([2, 1, 3]), padding=p)
         for p in ("SAME", "VALID")
         for t in (np.float32, np.float64)
+    ),
+    *(
+        case(
+            op,
+            input=random(1, 4, 5, 2),
+            paddings=[[0, 0], [1, 2], [2, 0], [0, 0]],
+            filter=weights(3, 2, 2, 3),
+            strides=[1, 2, 2, 1],
+            padding="SAME",
+            **rest,
+        )
+        for op, rest in (
+            ("FusedPadConv2D", {"mode": "REFLECT"}),
+            ("FusedResizeAndPadConv2D", {"mode": "SYMMETRIC", "size": [7, 6], "resize_align_corners": True}),
+        )
+    ),
+    retired_case(
+        "Conv3DBackpropInput",
+        input=random(1, 4, 4, 3, 2),
+        filter=weights(2, 2, 2, 2, 3),
+        out_backprop=random(1, 2, 2, 2, 3),
+        strides=[1, 2, 2, 2, 1],
+        padding="SAME",
     ),
     conv("Conv", random(2, 5, 6, 2), weights(2, 3, 2, 3), **steps([2, 1])),
     conv("Conv", random(1, 3, 5, 6, 2), weights(2, 2, 3, 2, 3)),

@@ -2,6 +2,7 @@ import numpy as np
 import tensorflow as tf
 from ml_dtypes import bfloat16
 
+from support.nn import retired_case
 from support.ops import case, check, each, fed, graph_case, random
 
 
@@ -39,6 +40,17 @@ CASES = [
         ones=fed([1.0] * 3),
     ),
     batch_norm("FusedBatchNormV3", random(2, 2, 2, 3), 2, is_training=False, fails="FusedBatchNormV3"),
+    *(
+        retired_case(
+            "BatchNormWithGlobalNormalization",
+            runs_as="Mul",
+            t=random(1, 2, 2, 3),
+            **{name: random(3, low=0, seed=seed) for seed, name in enumerate(("m", "v", "beta", "gamma"))},
+            variance_epsilon=0.01,
+            scale_after_normalization=scaled,
+        )
+        for scaled in (False, True)
+    ),
     case("LRN", input=random(2, 3, 2, 16)),
     *(
         case("LRN", input=random(1, 2, 2, 7, dtype=dtype), depth_radius=radius, bias=2, alpha=0.3, beta=beta)

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from ml_dtypes import bfloat16
 
-from support.nn import check_channels_first
+from modelport import InputError
+from support.nn import check_channels_first, runner
 from support.ops import case, check, each, fed, random
 
 WINDOWS = [((2, 2), (2, 2)), ((3, 3), (2, 2)), ((3, 2), (1, 1)), ((1, 1), (2, 3)), ((2, 2), (4, 3)), ((8, 7), (1, 1))]
@@ -40,7 +42,11 @@ CASES = [
         for shape in ((0, 4, 4, 2), (1, 2, 4, 2))
     ),
     *(pool(op, random(1, 2, 2, 1), **window((5, 5), (1, 1))) for op in ("MaxPool", "AvgPool")),
-    pool("MaxPool", random(1, 1, 4, 1), **window((4, 2), (1, 1), "VALID"), fails="MaxPool"),
+    pool("MaxPool", random(1, 1, 4, 1), **window((4, 2), (1, 1), "VALID"), fails="window"),
+    *(
+        pool(op, random(1, 1, 5, 16), **window((3, 3), (1, 1), "VALID"), fails="window")
+        for op in ("MaxPool", "AvgPool")
+    ),
     pool(
         "MaxPool", random(1, 5, 6, 2), **window((3, 3), (2, 1), "EXPLICIT"), explicit_paddings=[0, 0, 1, 2, 2, 0, 0, 0]
     ),
@@ -68,3 +74,13 @@ def test_channels_first(op):
     rank = 3 if op.endswith("3D") else 2
     x = random(2, *(7, 6, 5)[:rank], 3).array
     check_channels_first(op, "value" if op == "AvgPool" else "input", x, **window((3, 2, 2)[:rank], (2, 1, 2)[:rank]))
+
+
+@pytest.mark.parametrize("height", [1, 2])
+def test_too_small_an_input_of_a_computed_size_is_an_error(height):
+    def pool_rows(x, rows):
+        return tf.nn.max_pool2d(tf.gather(x, tf.where(rows)[:, 0], axis=1), 3, 2, "VALID")
+
+    run = runner(pool_rows, random(1, 5, 5, 16).array, np.arange(5) < height)
+    with pytest.raises(InputError, match="smaller than its window"):
+        run()

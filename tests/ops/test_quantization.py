@@ -1,6 +1,8 @@
 import numpy as np
+import tensorflow as tf
 
-from support.ops import case, check, each, fed, random
+from support.nn import retired_case
+from support.ops import case, check, each, fed, graph_case, random
 
 X = random(50, 3, low=-8, high=8)
 # Values on and between the levels, where the order of rounding shows.
@@ -12,6 +14,13 @@ WIDTHS = ({}, {"num_bits": 4, "narrow_range": True}, {"num_bits": 16})
 def requantized(version, x=X, low=-3.0, high=5.0, **attrs):
     bounds = {"input_min": fed(low, x.array.dtype), "input_max": fed(high, x.array.dtype)}
     return case(f"QuantizeAndDequantizeV{version}", input=x, **bounds, **attrs)
+
+
+def dequantized(dtype, **arguments):
+    limits = np.iinfo(dtype.name.removeprefix("q"))
+    return tf.raw_ops.Dequantize(
+        input=tf.constant(np.array([[limits.min, 0, 1], [17, 100, limits.max]], dtype.as_numpy_dtype)), **arguments
+    )
 
 
 CASES = [
@@ -33,7 +42,24 @@ CASES = [
         requantized(4, fed(np.arange(-9, 9, dtype=np.float32) / 2), -128, 127, range_given=True, round_mode=mode)
         for mode in ("HALF_UP", "HALF_TO_EVEN")
     ),
-    *(requantized(2, X, [-7, -1, 0], [1, 2, 3], range_given=given, axis=1) for given in (False, True)),
+    *(requantized(3, X, [-7, -1, 0], [1, 2, 3], num_bits=8, range_given=given, axis=1) for given in (False, True)),
+    requantized(2, X, [0, 0, 0], [0, 0, 0], axis=1),
+    retired_case("QuantizeAndDequantize", input=X, range_given=True, input_min=-2, input_max=3, num_bits=5),
+    *(
+        graph_case("Dequantize", dequantized, dtype=dtype, min_range=-1.3, max_range=fed(2.9), mode=mode)
+        for dtype in (tf.quint8, tf.qint8, tf.qint16)
+        for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED")
+    ),
+    graph_case(
+        "Dequantize",
+        dequantized,
+        dtype=tf.qint8,
+        min_range=[-9.0, -1],
+        max_range=[1.0, 2],
+        mode="SCALED",
+        axis=0,
+        narrow_range=True,
+    ),
     requantized(2, fed([0.0, 0.0])),
     requantized(2, random(9, dtype=np.float64)),
     requantized(3, num_bits=5),

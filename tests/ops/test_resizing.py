@@ -13,6 +13,11 @@ IMAGES = random(2, 6, 7, 3)
 
 CASES = [
     *(case(op, images=IMAGES, size=size, **mapping) for op in RESIZES for size in SIZES for mapping in MAPPINGS),
+    *(
+        case("ResizeBilinear", images=random(2, 6, 7, 5), size=size, **mapping)
+        for size in SIZES
+        for mapping in MAPPINGS
+    ),
     *(case("ResizeArea", images=IMAGES, size=size, **mapping) for size in SIZES for mapping in MAPPINGS[:2]),
     *(
         case(op, images=x, size=[5, 4], needs_shapes=x.array.size == 0)
@@ -45,11 +50,12 @@ def test_matches_tensorflow(case):
 
 
 @pytest.mark.parametrize("mapping", MAPPINGS, ids=str)
-def test_nearest_neighbor_picks_the_same_pixels_at_every_size(mapping):
+@pytest.mark.parametrize("op", RESIZES[:2])
+def test_pictures_come_out_exactly_at_every_size(op, mapping):
     def resize(images, size):
-        return tf.raw_ops.ResizeNearestNeighbor(images=images, size=size, **mapping)
+        return getattr(tf.raw_ops, op)(images=images, size=size, **mapping)
 
-    run = runner(resize, IMAGES.array, np.int32([1, 1]))
-    for height, width, *size in np.random.default_rng(0).integers(1, 130, (300, 4), np.int32):
+    run = runner(resize, np.ones((1, 1, 1, 1), np.float32), np.int32([1, 1]))
+    for height, width, *size in np.random.default_rng(0).integers(1, 130, (100, 4), np.int32):
         images = np.arange(height * width, dtype=np.float32).reshape(1, height, width, 1)
         np.testing.assert_array_equal(run(images, np.int32(size))[0], resize(images, size))

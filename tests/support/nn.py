@@ -1,4 +1,4 @@
-"""Checks for ops that TensorFlow cannot answer for directly: layouts that its CPU kernels lack, and random numbers."""
+"""Checks for ops that TensorFlow cannot answer for directly: retired ones, missing layouts and random numbers."""
 
 import numpy as np
 import tensorflow as tf
@@ -7,7 +7,17 @@ from modelport.engine.engine import Engine
 from modelport.engine.options import EngineOptions, Request
 from modelport.formats.tensorflow.graphdef import parse_graph
 from modelport.graph.ir import Ref
-from support.ops import assert_same
+from support.ops import assert_same, graph_case
+
+
+def retired_case(op, runs_as=None, **arguments):
+    """A case for an op that TensorFlow accepts only in an old graph."""
+
+    def build(**placed):
+        tf.import_graph_def(tf.compat.v1.GraphDef(versions={"producer": 6}))
+        return getattr(tf.raw_ops, op)(**placed)
+
+    return graph_case(runs_as or op, build, **arguments)
 
 
 def runner(build, *arrays):

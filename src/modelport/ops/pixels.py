@@ -14,7 +14,7 @@ def target_size(b: Builder, size: Value) -> list[Value]:
     return [b.cast(b.emit("Gather", size, index), INT64) for index in (0, 1)]
 
 
-def nearest_pixel(b: Builder, positions: Value) -> Value:
+def rounded(b: Builder, positions: Value) -> Value:
     """C's `round` as int64: halves go away from zero."""
     wide = b.cast(positions, FLOAT64)  # In float32, the number just below a half plus a half is one.
     return b.cast(wide + (b.cast(wide >= 0, FLOAT64) - 0.5), INT64)

@@ -10,26 +10,13 @@ from typing import Any
 from modelport.errors import FormatError, InputError, UnsupportedError
 from modelport.graph.dtypes import INT64
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import Size, require_rank
+from modelport.ops.indexing import Size, as_shape, with_rank
 from modelport.ops.values import Value
 
 
 def size_of(b: Builder, x: Value, axis: int) -> Size:
     size = x.dims[axis]
     return b.dim(x, axis) if size is None else size
-
-
-def known_sizes(sizes: Sequence[Size]) -> tuple[int | None, ...]:
-    return tuple(size if isinstance(size, int) else None for size in sizes)
-
-
-def of_rank(b: Builder, x: Value, rank: int, what: str = "input") -> Value:
-    """`x`, which must have this rank."""
-    if x.shape is None:
-        b.require(b.equal(b.size(b.shape(x)), rank), f"its {what} must have rank {rank}")
-        return b.with_shape(b.emit("Identity", x), (None,) * rank)
-    require_rank(x, rank, f"its {what}")
-    return x
 
 
 @dataclass(frozen=True)
@@ -62,7 +49,7 @@ class Layout:
         return tuple(per_axis[axis] for axis in self.spatial_axes)
 
     def to_onnx(self, b: Builder, x: Value) -> Value:
-        return b.transpose(of_rank(b, x, self.rank), [0, self.channel_axis, *self.spatial_axes])
+        return b.transpose(with_rank(b, x, self.rank, "its input"), [0, self.channel_axis, *self.spatial_axes])
 
     def from_onnx(self, b: Builder, x: Value) -> Value:
         return b.transpose(x, [0, *range(2, self.rank), 1]) if self.channels_last else x
@@ -138,11 +125,11 @@ class Window:
 
     def counts(self, x: Value) -> tuple[int | None, ...]:
         pairs = zip(self.spans, x.dims[2:], strict=True)
-        return known_sizes([x if length is None else span.count(length) for span, length in pairs])
+        return tuple(None if length is None else as_shape([span.count(length)])[0] for span, length in pairs)
 
     def empty_result(self, b: Builder, x: Value, channels: Size) -> Value | None:
         """Zeros, if the input or the result has no elements, for which ONNX Runtime has no answer."""
-        if 0 not in (*x.dims, *self.counts(x), *known_sizes([channels])):
+        if 0 not in (*x.dims, *self.counts(x), *as_shape([channels])):
             return None
         counts = [span.count(size_of(b, x, axis)) for axis, span in enumerate(self.spans, 2)]
         return b.zeros([size_of(b, x, 0), channels, *counts], x.dtype)
@@ -182,7 +169,7 @@ class Window:
         elements = math.prod(span.size for span in self.spans)
         b.limits.enforce("tensor_bytes", elements * INT64.itemsize, "the bytes of a window")
         shape = [size_of(b, x, 0), *counts, elements, size_of(b, x, 1)]
-        if 0 in known_sizes(shape):
+        if 0 in as_shape(shape):
             return b.zeros(shape, x.dtype)
         y = Layout(rank + 2).from_onnx(b, self.pad(b, x, fill))
         for axis, (span, count) in enumerate(zip(self.spans, counts, strict=True)):

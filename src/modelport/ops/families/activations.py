@@ -5,9 +5,10 @@ from __future__ import annotations
 from modelport.errors import InputError
 from modelport.graph.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import with_rank
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import Layout, of_rank
+from modelport.ops.windows import Layout
 
 _SELU_SCALE = 1.0507009873554804934193349852946
 _SELU_ALPHA = 1.6732632423543772848170429916717
@@ -68,7 +69,7 @@ def log_softmax(b: Builder, logits: Value) -> Value:
 
 @op("BiasAdd", "BiasAddV1")
 def bias_add(b: Builder, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
-    bias = of_rank(b, bias, 1, "bias")
+    bias = with_rank(b, bias, 1, "its bias")
     last = Layout.named(data_format, 2).channels_last
     channels = x.shape[-1 if last else 1] if x.shape else None
     if None not in (channels, bias.size) and channels != bias.size:
@@ -85,7 +86,7 @@ def softmax_cross_entropy(b: Builder, logits: Value, labels: Value) -> tuple[Val
 
 @op("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_softmax_cross_entropy(b: Builder, logits: Value, labels: Value) -> tuple[Value, Value]:
-    logits, labels = of_rank(b, logits, 2, "logits"), of_rank(b, labels, 1, "labels")
+    logits, labels = with_rank(b, logits, 2, "its logits"), with_rank(b, labels, 1, "its labels")
     classes, column = b.dim(logits, 1), b.unsqueeze(b.cast(labels, INT64), 1)
     b.require(b.equal(b.dim(logits, 0), b.dim(labels, 0)), "it needs one label for each row of logits")
     b.require((column >= 0) & (column < classes), "a label is not among the classes")

@@ -6,10 +6,9 @@ from functools import partial
 
 from modelport.ops.blocks import Iteration, repeat
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import sizes_of
+from modelport.ops.indexing import sizes_of, with_rank
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import of_rank
 
 
 def _gates(b: Builder, x: Value, h: Value, weights: Value, bias: Value, count: int) -> list[Value]:
@@ -48,7 +47,7 @@ def _block_lstm(
 ) -> list[Value]:
     """Steps from `length` on are zero."""
     x, state, h, *parameters = inputs
-    x, h = of_rank(b, x, 3), of_rank(b, h, 2, "state")
+    x, h = with_rank(b, x, 3, "its input"), with_rank(b, h, 2, "its state")
     steps = b.dim(x, 0)
     b.require((length >= 0) & (length <= steps), "seq_len_max must be at most the number of steps")
     cell = partial(_lstm_cell, order, b, cell_clip=cell_clip, use_peephole=use_peephole, forget_bias=forget_bias)

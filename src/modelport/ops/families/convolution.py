@@ -11,10 +11,10 @@ from modelport.errors import InputError
 from modelport.graph.dtypes import INT64, is_float
 from modelport.ops import kernels
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import Size, entries, product, sizes_of
+from modelport.ops.indexing import Size, as_shape, entries, product, sizes_of, with_rank
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import IMAGE, Layout, Span, Window, known_sizes, of_rank, size_of
+from modelport.ops.windows import IMAGE, Layout, Span, Window, size_of
 
 Ints = Sequence[int]
 
@@ -88,14 +88,30 @@ def depthwise_conv(
     return layout.from_onnx(b, _convolve(b, x, weights, window, groups))
 
 
+@op("FusedPadConv2D")
+def pad_and_conv(
+    b: Builder, x: Value, paddings: Value, filters: Value, *, mode: str, strides: Ints, padding: str
+) -> Value:
+    padded = b.op("MirrorPad", x, paddings, mode=mode)
+    return conv(b, padded, filters, strides=strides, padding=padding, data_format="NHWC", dilations=())
+
+
+@op("FusedResizeAndPadConv2D")
+def resize_pad_and_conv(
+    b: Builder, x: Value, size: Value, *rest: Value, resize_align_corners: bool, mode: str, strides: Ints, padding: str
+) -> Value:
+    resized = b.cast(b.op("ResizeBilinear", x, size, align_corners=resize_align_corners), x.dtype)
+    return pad_and_conv(b, resized, *rest, mode=mode, strides=strides, padding=padding)
+
+
 def _weights(b: Builder, filters: Value, layout: Layout) -> Value:
     """From TensorFlow's [*kernel, in, out] to ONNX's [out, in, *kernel]."""
     rank = layout.rank
-    return b.transpose(of_rank(b, filters, rank, "filter"), [rank - 1, rank - 2, *range(rank - 2)])
+    return b.transpose(with_rank(b, filters, rank, "its filter"), [rank - 1, rank - 2, *range(rank - 2)])
 
 
 def _depthwise_weights(b: Builder, filters: Value) -> tuple[Value, int]:
-    filters = of_rank(b, filters, 4, "filter")
+    filters = with_rank(b, filters, 4, "its filter")
     height, width, channels, multiplier = map(filters.known_dim, range(4))
     return _weights(b, b.reshape(filters, [height, width, 1, channels * multiplier]), IMAGE), channels
 
@@ -157,7 +173,7 @@ def conv_transpose(
     (channels,) = _picked(b, sizes, [layout.channel_axis])
     if isinstance(channels, Value):
         b.require(b.equal(channels, b.dim(weights, 1)), "with groups, its channels must be known before the run")
-    groups = _groups(*known_sizes([channels]), weights)
+    groups = _groups(channels if isinstance(channels, int) else None, weights)
     lengths = _picked(b, sizes, layout.spatial_axes)
     return layout.from_onnx(b, _convolve_transposed(b, x, weights, window, groups, lengths))
 
@@ -214,7 +230,7 @@ def _convolve_transposed(
         "strides": [span.stride for span in spans],
         "dilations": [span.dilation for span in spans],
     }
-    shape = (x.dims[0], channels, *known_sizes(lengths))
+    shape = (x.dims[0], channels, *as_shape(lengths))
     starts = [span.pads(b, length)[0] for span, length in zip(spans, lengths, strict=True)]
     if not kernels.can_compute("ConvTranspose", x.dtype):
         whole = _transposed_by_spreading(b, x, weights, window, groups)
@@ -222,7 +238,7 @@ def _convolve_transposed(
         whole = b.emit("ConvTranspose", x, weights, output_padding=[span.stride - 1 for span in spans], **attrs)
     else:
         triples = zip(spans, starts, lengths, strict=True)
-        excess = known_sizes([(s.count(n) - 1) * s.stride + s.extent - start - n for s, start, n in triples])
+        excess = as_shape([(s.count(n) - 1) * s.stride + s.extent - start - n for s, start, n in triples])
         pads = [*starts, *(max(amount or 0, 0) for amount in excess)]
         lacking = [max(-(amount or 0), 0) for amount in excess]
         return b.with_shape(b.emit("ConvTranspose", x, weights, pads=pads, output_padding=lacking, **attrs), shape)
@@ -254,7 +270,7 @@ def extract_patches(b: Builder, x: Value, *, ksizes: Ints, strides: Ints, paddin
 
 @op("Dilation2D")
 def dilation(b: Builder, x: Value, filters: Value, *, strides: Ints, rates: Ints, padding: str) -> Value:
-    x, filters = IMAGE.to_onnx(b, x), of_rank(b, filters, 3, "filter")
+    x, filters = IMAGE.to_onnx(b, x), with_rank(b, filters, 3, "its filter")
     b.require(b.equal(b.dim(x, 1), b.dim(filters, 2)), "its input and its filter must have the same channels")
     height, width = filters.known_dim(0), filters.known_dim(1)
     window = IMAGE.window([height, width], strides, padding, rates)
@@ -266,4 +282,4 @@ def dilation(b: Builder, x: Value, filters: Value, *, strides: Ints, rates: Ints
 
 
 def _lowest(x: Value) -> float:
-    return float(ml_dtypes.finfo(x.dtype).min) if is_float(x.dtype) else int(np.iinfo(x.dtype).min)
+    return float(ml_dtypes.finfo(x.dtype).min) if is_float(x.dtype) else int(np.iinfo(x.dtype).min)  # type: ignore[no-untyped-call]

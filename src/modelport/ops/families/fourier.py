@@ -42,7 +42,7 @@ def _inverse_fft(rank: int, b: Builder, z: Complex) -> Complex:
 def _real_fft(rank: int, b: Builder, x: Value, fft_length: Value) -> Complex:
     axes, lengths = _last_axes(x, rank), _lengths(b, fft_length, rank)
     kept = [*lengths[:-1], _frequencies(b, lengths[-1])]
-    if x.size == 0 or 0 in (as_shape(lengths) or ()):
+    if x.size == 0 or 0 in as_shape(lengths):
         return Complex(*[b.zeros([*sizes_of(b, x)[:-rank], *kept], x.dtype)] * 2)
     z = _transform(b, _cropped(b, x, lengths), kept[-1])
     for axis in axes[:-1]:
@@ -54,7 +54,7 @@ def _inverse_real_fft(rank: int, b: Builder, z: Complex, fft_length: Value) -> V
     axes, lengths = _last_axes(z.real, rank), _lengths(b, fft_length, rank)
     length, frequencies = lengths[-1], _frequencies(b, lengths[-1])
     dtype = z.real.dtype
-    if z.real.size == 0 or 0 in (as_shape(lengths) or ()):
+    if z.real.size == 0 or 0 in as_shape(lengths):
         return b.zeros([*sizes_of(b, z.real)[:-rank], *lengths], dtype)
     swapped = _each(Complex(z.imag, z.real), lambda part: _cropped(b, part, [*lengths[:-1], frequencies]))
     for axis in axes[:-1]:
@@ -65,8 +65,14 @@ def _inverse_real_fft(rank: int, b: Builder, z: Complex, fft_length: Value) -> V
     return _transform(b, _each(swapped, lambda part: part * weights), length, length).imag
 
 
+_TRANSFORMS: dict[str, Callable[..., Signal]] = {
+    "FFT": _fft,
+    "IFFT": _inverse_fft,
+    "RFFT": _real_fft,
+    "IRFFT": _inverse_real_fft,
+}
 for _rank, _suffix in enumerate(("", "2D", "3D"), 1):
-    for _name, _function in {"FFT": _fft, "IFFT": _inverse_fft, "RFFT": _real_fft, "IRFFT": _inverse_real_fft}.items():
+    for _name, _function in _TRANSFORMS.items():
         op(_name + _suffix, ignoring=("Treal", "Tcomplex"), any_type=True)(partial(_function, _rank))
 
 
@@ -89,12 +95,8 @@ def _cropped(b: Builder, x: Value, lengths: list[Size]) -> Value:
     for axis, length in enumerate(lengths, x.rank - len(lengths)):
         b.require(b.dim(x, axis) >= length, "its input is shorter than its fft_length needs")
         if isinstance(length, Value) or x.dims[axis] != length:
-            x = _with_length(b, b.slice(x, axis, 0, length), axis, length)
-    return x
-
-
-def _with_length(b: Builder, x: Value, axis: int, length: Size) -> Value:
-    return b.with_shape(x, as_shape([length if index == axis else x for index in range(x.rank)]))
+            x = b.slice(x, axis, 0, length)
+    return b.with_shape(x, (*x.dims[: -len(lengths)], *as_shape(lengths)))
 
 
 def _each(z: Complex, function: Callable[[Value], Value]) -> Complex:
@@ -160,7 +162,7 @@ def _by_factors(b: Builder, parts: list[Value], batch: list[Size], rows: int, le
 
 
 def _by_dft(b: Builder, parts: list[Value]) -> Complex:
-    """In float64, because ONNX Runtime's float32 DFT keeps few digits unless the length is a power of two."""
+    """In float64, because ONNX Runtime's float32 DFT loses digits unless the length is a power of two."""
     *batch, length = sizes_of(b, parts[0])
     pairs = b.concat([b.reshape(b.cast(part, FLOAT64), [product(batch), length, 1]) for part in parts], 2)
     spectrum = b.cast(b.emit("DFT", pairs), parts[0].dtype)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from modelport.errors import InputError
 from modelport.graph.dtypes import FLOAT32, FLOAT64
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import with_rank
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import Layout, of_rank
+from modelport.ops.windows import Layout
 
 
 @op("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -44,26 +45,10 @@ def fused_batch_norm(
     return [layout.from_onnx(b, b.cast(y, x.dtype)), *running, mean, variance, b.const(0, scale.dtype)]
 
 
-@op("BatchNormWithGlobalNormalization")
-def global_batch_norm(
-    b: Builder,
-    x: Value,
-    mean: Value,
-    variance: Value,
-    offset: Value,
-    scale: Value,
-    *,
-    variance_epsilon: float,
-    scale_after_normalization: bool,
-) -> Value:
-    factor = 1 / b.emit("Sqrt", variance + variance_epsilon)
-    return (x - mean) * (factor * scale if scale_after_normalization else factor) + offset
-
-
 @op("LRN")
 def local_response_norm(b: Builder, x: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
     # ONNX Runtime's LRN keeps a running sum, in which one large channel ruins the small ones after it.
-    wide = b.cast(of_rank(b, x, 4), FLOAT32)
+    wide = b.cast(with_rank(b, x, 4, "its input"), FLOAT32)
     channels = b.arange(b.dim(wide, 3))
     near = b.emit("Abs", channels - b.unsqueeze(channels, 1)) <= depth_radius
     energy = b.emit("MatMul", wide * wide, b.cast(near, FLOAT32) * alpha) + bias

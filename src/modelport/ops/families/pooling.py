@@ -1,17 +1,22 @@
-"""Max and average pooling."""
+"""Max and average pooling.
+
+Whether a NaN wins its window may differ from TensorFlow. An input that turns out smaller than a `VALID` window during
+the run is an error, even where TensorFlow gives an empty result.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from modelport.errors import InputError, UnsupportedError
 from modelport.graph.dtypes import INT64, DType
 from modelport.ops import kernels
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import sizes_of
+from modelport.ops.indexing import sizes_of, with_rank
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import IMAGE, Layout, Window, of_rank, size_of
+from modelport.ops.windows import IMAGE, Layout, Window, size_of
 
 Ints = Sequence[int]
 
@@ -22,7 +27,7 @@ def max_pool(
 ) -> Value:
     layout = Layout.named(data_format, len(ksize))
     if layout == IMAGE and ksize[3] > 1:
-        return _max_over_channels(b, of_rank(b, x, 4), ksize, strides)
+        return _max_over_channels(b, with_rank(b, x, 4, "its input"), ksize, strides)
     x = layout.to_onnx(b, x)
     window = layout.window(layout.spatial(ksize, "ksize"), strides, padding, (), explicit_paddings)
     if any(max(span.explicit) >= span.size for span in window.spans):
@@ -67,9 +72,14 @@ def _pool(b: Builder, onnx_op: str, x: Value, window: Window) -> Value | None:
     attrs = window.attributes(x)
     if attrs is None or not kernels.can_compute(onnx_op, x.dtype):
         return None
-    for axis, span in enumerate(window.spans, 2):
-        if not span.same and x.dims[axis] is None:  # ONNX Runtime would pool a window that is cut short.
-            b.require(b.dim(x, axis) >= span.size - sum(span.explicit), "its input is smaller than its window")
+    # Given too small an input, ONNX Runtime pools a window that is cut short, or ends the process.
+    fits = [
+        b.dim(x, axis) >= span.size - sum(span.explicit)
+        for axis, span in enumerate(window.spans, 2)
+        if not span.same and x.dims[axis] is None
+    ]
+    if fits:
+        x = b.guarded(x, reduce(Value.__and__, fits), "its input is smaller than its window")
     return b.emit(onnx_op, x, **attrs)
 
 

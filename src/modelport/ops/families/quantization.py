@@ -1,14 +1,15 @@
-"""Simulated quantization. A last bit decides a whole step, so every formula rounds in TensorFlow's order."""
+"""Simulated and stored quantization. A last bit decides a whole step, so formulas round in TensorFlow's order."""
 
 from __future__ import annotations
 
 import ml_dtypes
+import numpy as np
 
 from modelport.errors import InputError, UnsupportedError
-from modelport.graph.dtypes import FLOAT32, INT64
+from modelport.graph.dtypes import FLOAT32, INT64, DType
 from modelport.ops.builder import Builder
 from modelport.ops.indexing import along, known_int
-from modelport.ops.pixels import nearest_pixel
+from modelport.ops.pixels import rounded
 from modelport.ops.registry import op
 from modelport.ops.values import Value
 
@@ -21,7 +22,7 @@ def _fake_quant(b: Builder, x: Value, low: Value, high: Value, bits: int, narrow
     span = b.where(unused, 1, high - low)
     step, inverse = span / (last - first), (last - first) / span
     # The range moves until zero is one of its levels.
-    zero = b.cast(nearest_pixel(b, b.emit("Clip", first - low / step, first, last)), FLOAT32)
+    zero = b.cast(rounded(b, b.emit("Clip", first - low / step, first, last)), FLOAT32)
     low, high = (first - zero) * step, (last - zero) * step
     if low.shape == high.shape == ():
         shifted = b.emit("Clip", x, low, high) - low
@@ -81,7 +82,7 @@ def quantize_and_dequantize(
     if axis != -1:
         low, high = (along(b, bound, b.axis(axis, x.rank), x.rank) for bound in (low, high))
     # Whichever end needs the coarser steps decides them, and the other end moves out to its last level.
-    unbounded = float(ml_dtypes.finfo(x.dtype).max)
+    unbounded = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     ends = ((low, float(first)), (high, float(last)))
     from_low, from_high = (b.where(end * level > 0, level / end, unbounded) for end, level in ends)
     by_low = from_low < from_high
@@ -92,3 +93,34 @@ def quantize_and_dequantize(
         )
     levels = b.emit("Round", x * scale) if round_mode == "HALF_TO_EVEN" else b.emit("Floor", x * scale + 0.5)
     return levels * step
+
+
+@op("QuantizeAndDequantize")
+def quantize_and_dequantize_fixed(
+    b: Builder, x: Value, *, input_min: float, input_max: float, signed_input: bool, range_given: bool, num_bits: int
+) -> Value:
+    low, high = b.const(input_min, x.dtype), b.const(input_max, x.dtype)
+    return quantize_and_dequantize(
+        b, x, low, high, signed_input=signed_input, range_given=range_given, num_bits=num_bits
+    )
+
+
+@op("Dequantize")
+def dequantize(
+    b: Builder, x: Value, low: Value, high: Value, *, mode: str, narrow_range: bool, axis: int, dtype: DType
+) -> Value:
+    """Of stored weights: nothing computes in TensorFlow's quantized types."""
+    stored = x.known("quantized input")
+    integers = stored[stored.dtype.names[0]] if stored.dtype.names else stored
+    levels, limits = b.const(integers.astype(FLOAT32)), np.iinfo(integers.dtype)
+    if axis != -1:
+        low, high = (along(b, bound, b.axis(axis, x.rank), x.rank) for bound in (low, high))
+    if mode == "SCALED":
+        step = high / limits.max
+        return b.cast(levels * (b.maximum(step, low / (limits.min + narrow_range)) if limits.min else step), dtype)
+    step = (high - low) / (limits.max - limits.min)
+    if mode == "MIN_FIRST":
+        low = b.where(b.equal(step, 0), low, b.cast(rounded(b, low / step), FLOAT32) * step)
+    elif mode != "MIN_COMBINED":
+        raise UnsupportedError(f"its mode {mode!r} is not supported")
+    return b.cast((levels - limits.min) * step + low, dtype)

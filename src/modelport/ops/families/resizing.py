@@ -1,4 +1,8 @@
-"""Image resizing. Source positions are computed in float32 in TensorFlow's order, to choose the same pixels."""
+"""Image resizing.
+
+Source positions are computed in float32 in TensorFlow's order, to choose the same pixels. The exception is
+`ResizeBilinear` by whole factors or on more than four channels, which is ONNX's faster Resize and may round otherwise.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +14,14 @@ import numpy as np
 from modelport.errors import InputError, UnsupportedError
 from modelport.graph.dtypes import FLOAT32, INT64
 from modelport.ops.builder import Builder
-from modelport.ops.pixels import nearest_pixel, target_size
+from modelport.ops.indexing import moved_axis, product, sizes_of, with_rank
+from modelport.ops.pixels import rounded, target_size
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import IMAGE, of_rank, size_of
+from modelport.ops.windows import IMAGE, size_of
 
+_MOST_COLORS = 4
+"""With more channels, an image is a feature map rather than a picture."""
 _CUBIC_STEPS = 1024
 """TensorFlow looks cubic weights up in a table with this many steps between two pixels."""
 _LEAST_WEIGHT = 1000 * float(np.finfo(np.float32).tiny)
@@ -23,8 +30,41 @@ _LEAST_WEIGHT = 1000 * float(np.finfo(np.float32).tiny)
 @op("ResizeBilinear")
 def resize_bilinear(b: Builder, images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
     images, lengths = _checked(b, images, size, align_corners and half_pixel_centers)
+    if (images.dims[3] or math.inf) <= _MOST_COLORS and len(_whole_factors(b, images, lengths)) < 2:
+        return _interpolate(b, images, lengths, align_corners, half_pixel_centers)
     mapping = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
     return _onnx_resize(b, b.cast(images, FLOAT32), lengths, mode="linear", coordinate_transformation_mode=mapping)
+
+
+def _interpolate(b: Builder, images: Value, lengths: list[Value], align_corners: bool, half_pixels: bool) -> Value:
+    """Bilinear to the last bit. A picture is often cut to integers next, where ONNX's 199.99998 for 200 would show."""
+
+    def neighbors(axis: int) -> tuple[list[Value], Value]:
+        old = b.dim(images, axis)
+        positions = _positions(b, old, lengths[axis - 1], align_corners, half_pixels)
+        floor = b.emit("Floor", positions)
+        pixels = [_inside(b, b.cast(whole, INT64), old) for whole in (floor, b.emit("Ceil", positions))]
+        return pixels, b.unsqueeze(positions - floor, *range(1, 4 - axis))
+
+    def across(lines: Value) -> Value:
+        # As flat rows, because ONNX Runtime is slow to gather and broadcast a few channels at a time.
+        batch, height, width, channels = sizes_of(b, lines)
+        flat = b.reshape(lines, [batch, height, width * channels])
+        places = (b.flatten(b.unsqueeze(pixels * channels, 1) + b.arange(channels)) for pixels in columns)
+        left, right = (
+            b.cast(b.emit("GatherElements", flat, b.expand(place, [batch, height, 1]), axis=2), FLOAT32)
+            for place in places
+        )
+        line = left + (right - left) * b.flatten(b.expand(rightward, [1, channels]))
+        return b.reshape(line, [batch, height, lengths[1], channels])
+
+    (rows, downward), (columns, rightward) = neighbors(1), neighbors(2)
+    if (images.dims[1] or math.inf) < 2 * (rows[0].size or 0):  # The order that leaves fewer lines to interpolate.
+        lines = across(images)
+        top, bottom = (b.emit("Gather", lines, pixels, axis=1) for pixels in rows)
+    else:
+        top, bottom = (across(b.emit("Gather", images, pixels, axis=1)) for pixels in rows)
+    return top + (bottom - top) * downward
 
 
 @op("ResizeNearestNeighbor")
@@ -34,8 +74,8 @@ def resize_nearest(b: Builder, images: Value, size: Value, *, align_corners: boo
     for axis, length in enumerate(lengths, 1):
         scale = _scale(b, b.dim(images, axis), length, align_corners)
         positions = (_counting(b, length) + (0.5 if half_pixel_centers else 0)) * scale
-        pixels = nearest_pixel(b, positions) if align_corners else b.cast(positions, INT64)
-        sources.append(b.minimum(pixels, b.dim(images, axis) - 1))
+        pixels = rounded(b, positions) if align_corners else b.cast(positions, INT64)
+        sources.append(_inside(b, pixels, b.dim(images, axis)))
     if images.dtype == FLOAT32 and all(map(_repeats_evenly, sources, images.dims[1:3])):
         return _onnx_resize(b, images, lengths, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     return b.emit("Gather", b.emit("Gather", images, sources[1], axis=2), sources[0], axis=1)
@@ -47,15 +87,20 @@ def _repeats_evenly(sources: Value, length: int | None) -> bool:
     return np.array_equal(sources.const, np.arange(length).repeat(len(sources.const) // length))
 
 
+def _whole_factors(b: Builder, images: Value, lengths: list[Value]) -> list[int]:
+    """For those axes whose new length is known to be a multiple of the old."""
+    pairs = zip(b.vector(lengths).elements(), images.dims[1:3], strict=True)
+    return [new // old for new, old in pairs if new and old and new % old == 0]
+
+
 def _onnx_resize(b: Builder, images: Value, lengths: list[Value], **attrs: str) -> Value:
-    wanted = b.vector(lengths).elements()
-    if None not in wanted and images.dims[1:3] == wanted:
+    factors = _whole_factors(b, images, lengths)
+    if factors == [1, 1]:
         return images
     x = IMAGE.to_onnx(b, images)
     sizes = [size_of(b, x, 0), size_of(b, x, 1), *lengths]
     if 0 in x.dims:
         return IMAGE.from_onnx(b, b.zeros(sizes, x.dtype))
-    factors = [new // old for new, old in zip(wanted, x.dims[2:], strict=True) if new and old and new % old == 0]
     if len(factors) == 2:  # ONNX Runtime's fast path, even where the batch is not known.
         return IMAGE.from_onnx(b, b.emit("Resize", x, None, b.const([1, 1, *factors], FLOAT32), **attrs))
     return IMAGE.from_onnx(b, b.emit("Resize", x, None, None, b.vector(sizes), **attrs))
@@ -66,8 +111,8 @@ def resize_bicubic(b: Builder, images: Value, size: Value, *, align_corners: boo
     images, lengths = _checked(b, images, size, align_corners and half_pixel_centers)
     taps = np.arange(-1, 3)
     for axis, length in enumerate(lengths, 1):
-        old, shift = b.dim(images, axis), 0.5 if half_pixel_centers else 0
-        positions = b.unsqueeze((_counting(b, length) + shift) * _scale(b, old, length, align_corners) - shift, 1)
+        old = b.dim(images, axis)
+        positions = b.unsqueeze(_positions(b, old, length, align_corners, half_pixel_centers), 1)
         whole = b.emit("Floor", positions)
         fraction = b.emit("Round", (positions - whole) * _CUBIC_STEPS) / _CUBIC_STEPS
         weights = _keys_cubic(b, b.emit("Abs", fraction - taps), -0.5 if half_pixel_centers else -0.75)
@@ -106,8 +151,8 @@ def scale_and_translate(
         stretch = b.maximum(inverse, 1) if antialias else b.const(1.0)
         shift = -inverse * b.emit("Gather", translation, axis - 1)
         centres, reach = b.unsqueeze((_counting(b, length) + 0.5) * inverse + shift, 1), stretch * radius
-        first = b.minimum(b.maximum(b.emit("Ceil", centres - reach - 0.5), 0), old - 1)
-        last = b.minimum(b.maximum(b.emit("Floor", centres + reach - 0.5), 0), old - 1)
+        first = _inside(b, b.emit("Ceil", centres - reach - 0.5), old)
+        last = _inside(b, b.emit("Floor", centres + reach - 0.5), old)
         sources = first + _counting(b, b.minimum(2 * b.emit("Ceil", reach) + 1, old))
         weights = kernel(b, b.emit("Abs", (sources + 0.5 - centres) * b.emit("Reciprocal", stretch)))
         weights = b.where((sources <= last) & (centres >= 0) & (centres <= old), weights, 0)
@@ -147,7 +192,7 @@ _KERNELS: dict[str, tuple[float, Callable[[Builder, Value], Value]]] = {
 def _checked(b: Builder, images: Value, size: Value, contradictory: bool = False) -> tuple[Value, list[Value]]:
     if contradictory:
         raise InputError("align_corners and half_pixel_centers cannot both be set")
-    images = of_rank(b, images, 4, "images")
+    images = with_rank(b, images, 4, "its images")
     if 0 in images.dims[1:3]:
         raise InputError("its images have no pixels")
     return images, target_size(b, size)
@@ -158,6 +203,15 @@ def _scale(b: Builder, old: Value, new: Value, align_corners: bool) -> Value:
         corner = b.cast(new > 1, INT64)
         old, new = old - corner, new - corner
     return b.cast(old, FLOAT32) / b.cast(new, FLOAT32)
+
+
+def _positions(b: Builder, old: Value, new: Value, align_corners: bool, half_pixels: bool) -> Value:
+    shift = 0.5 if half_pixels else 0
+    return (_counting(b, new) + shift) * _scale(b, old, new, align_corners) - shift
+
+
+def _inside(b: Builder, pixels: Value, length: Value) -> Value:
+    return b.minimum(b.maximum(pixels, 0), length - 1)
 
 
 def _counting(b: Builder, count: Value) -> Value:
@@ -171,7 +225,10 @@ def _normalized(b: Builder, weights: Value) -> Value:
 
 def _blend(b: Builder, images: Value, axis: int, sources: Value, weights: Value) -> Value:
     """Weighted sums of rows or columns. `sources` and `weights` are [new length, taps]."""
-    images = b.cast(images, FLOAT32)
-    sources = b.minimum(b.maximum(sources, 0), b.dim(images, axis) - 1)
-    terms = b.emit("Gather", images, sources, axis=axis) * b.unsqueeze(weights, *range(2, 5 - axis))
-    return b.emit("ReduceSum", terms, b.vector([axis + 1]), keepdims=0)
+    lines = moved_axis(b, b.cast(images, FLOAT32), axis, 0)
+    length, *rest = sizes_of(b, lines)
+    if 0 in lines.dims:
+        return moved_axis(b, b.zeros([size_of(b, sources, 0), *rest], FLOAT32), 0, axis)
+    taps = b.emit("Gather", b.reshape(lines, [length, product(rest)]), _inside(b, sources, b.const(length)))
+    sums = b.emit("MatMul", b.unsqueeze(weights, 1), taps)
+    return moved_axis(b, b.reshape(sums, [size_of(b, sources, 0), *rest]), 0, axis)

@@ -1,4 +1,8 @@
-"""Random numbers. Each distribution is written once, and registered for every way of saying where its bits come from."""
+"""Random numbers.
+
+Stateless ops and `tf.random.Generator` give TensorFlow's own numbers, from the Philox generator; only
+`StatelessShuffle` gives another order. Stateful ops draw afresh on every run, whatever their `seed`.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,10 @@ from modelport.errors import UnsupportedError
 from modelport.graph.dtypes import FLOAT64, INT32, INT64, DType, is_float, name_of
 from modelport.ops.blocks import Iteration, repeat
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import with_rank
 from modelport.ops.philox import BLOCKS_PER_RESERVATION, UINT64, Stream
 from modelport.ops.registry import op
 from modelport.ops.values import Complex, Resource, Value
-from modelport.ops.windows import of_rank
 
 Draw = Callable[..., Value]
 """Takes a Stream, a count, a dtype and the op's further inputs, and gives a vector."""
@@ -113,7 +117,7 @@ def read_and_skip(b: Builder, handle: Resource, algorithm: Value, count: Value) 
 def multinomial(b: Builder, logits: Value, count: Value, seed: Value | None = None, *, output_dtype: DType) -> Value:
     if not is_float(logits.dtype):
         raise UnsupportedError(f"logits of {name_of(logits.dtype)} are not supported")
-    logits, count = b.cast(of_rank(b, logits, 2, "logits"), FLOAT64), b.cast(count, INT64)
+    logits, count = b.cast(with_rank(b, logits, 2, "its logits"), FLOAT64), b.cast(count, INT64)
     rows, classes = b.dim(logits, 0), b.dim(logits, 1)
     b.require(count >= 0, "num_samples must not be negative")
     b.require(classes > 0, "it needs at least one class")
@@ -137,7 +141,6 @@ def multinomial(b: Builder, logits: Value, count: Value, seed: Value | None = No
 @op("RandomShuffle", ignoring=_SEEDS, any_type=True)
 @op("StatelessShuffle", any_type=True)
 def shuffle(b: Builder, x: Value | Complex, *source: Value) -> Value | Complex:
-    """Every order is as likely as in TensorFlow, but a seed gives another one than there."""
     if x.shape == ():
         return x
     count = b.dim(x.real if isinstance(x, Complex) else x, 0)

@@ -9,10 +9,10 @@ import numpy as np
 from modelport.graph.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from modelport.ops.blocks import Iteration, choose, repeat
 from modelport.ops.builder import Builder
+from modelport.ops.indexing import with_rank
 from modelport.ops.numerics import as_signed, from_signed
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import of_rank
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -39,11 +39,6 @@ def top_k(b: Builder, x: Value, k: Value, *, index_type: DType = INT32) -> tuple
     return values, b.cast(indices, index_type)
 
 
-@op("TopK", ignoring=("sorted",))
-def top_fixed_k(b: Builder, x: Value, *, k: int) -> tuple[Value, Value]:
-    return top_k(b, x, b.const(k))
-
-
 @op("NthElement")
 def nth_element(b: Builder, x: Value, n: Value, *, reverse: bool) -> Value:
     n = b.cast(n, INT64)
@@ -53,7 +48,7 @@ def nth_element(b: Builder, x: Value, n: Value, *, reverse: bool) -> Value:
 
 @op("InTopKV2")
 def in_top_k(b: Builder, predictions: Value, targets: Value, k: Value) -> Value:
-    predictions, targets = of_rank(b, predictions, 2, "predictions"), of_rank(b, targets, 1, "targets")
+    predictions, targets = with_rank(b, predictions, 2, "its predictions"), with_rank(b, targets, 1, "its targets")
     b.require(b.equal(b.dim(predictions, 0), b.dim(targets, 0)), "it needs one target for each row of predictions")
     if predictions.size == 0:
         return b.zeros(b.shape(targets), BOOL)
@@ -130,7 +125,7 @@ def suppress_softly(
 
 @op("NonMaxSuppressionWithOverlaps")
 def suppress_by_overlaps(b: Builder, overlaps: Value, scores: Value, most: Value, limit: Value, least: Value) -> Value:
-    overlaps, scores = of_rank(b, overlaps, 2, "overlaps"), of_rank(b, scores, 1, "scores")
+    overlaps, scores = with_rank(b, overlaps, 2, "its overlaps"), with_rank(b, scores, 1, "its scores")
     b.require(b.equal(b.shape(overlaps), b.size(scores)), "its overlaps must be a square with a row for each score")
     candidates = _above(b, scores, least)
 
@@ -142,7 +137,7 @@ def suppress_by_overlaps(b: Builder, overlaps: Value, scores: Value, most: Value
 
 
 def _checked(b: Builder, boxes: Value, scores: Value, most: Value, overlap: Value) -> tuple[Value, Value]:
-    boxes, scores = of_rank(b, boxes, 2, "boxes"), of_rank(b, scores, 1, "scores")
+    boxes, scores = with_rank(b, boxes, 2, "its boxes"), with_rank(b, scores, 1, "its scores")
     b.require(b.equal(b.shape(boxes), b.vector([b.size(scores), 4])), "it needs four coordinates for each score")
     b.require(most >= 0, "max_output_size must not be negative")
     b.require((overlap >= 0) & (overlap <= 1), "iou_threshold must be between 0 and 1")
@@ -225,7 +220,7 @@ def suppress_per_class(
     pad_per_class: bool,
     clip_boxes: bool,
 ) -> list[Value]:
-    boxes, scores = of_rank(b, boxes, 4, "boxes"), of_rank(b, scores, 3, "scores")
+    boxes, scores = with_rank(b, boxes, 4, "its boxes"), with_rank(b, scores, 3, "its scores")
     (batch, count, classes), variants = (b.dim(scores, axis) for axis in range(3)), b.dim(boxes, 2)
     fitting = b.equal(b.shape(boxes), b.vector([batch, count, variants, 4]))
     b.require(fitting & (b.equal(variants, 1) | b.equal(variants, classes)), "its boxes do not fit its scores")

@@ -9,11 +9,11 @@ import numpy as np
 from modelport.errors import UnsupportedError
 from modelport.graph.dtypes import FLOAT32, INT64
 from modelport.ops.builder import Builder
-from modelport.ops.indexing import sizes_of
-from modelport.ops.pixels import nearest_pixel, target_size
+from modelport.ops.indexing import sizes_of, with_rank
+from modelport.ops.pixels import rounded, target_size
 from modelport.ops.registry import op
 from modelport.ops.values import Value
-from modelport.ops.windows import of_rank, size_of
+from modelport.ops.windows import size_of
 
 
 def _pixel_reader(b: Builder, images: Value, image_numbers: Value) -> Callable[[Value, Value], Value]:
@@ -30,10 +30,10 @@ def crop_and_resize(
 ) -> Value:
     if method not in ("bilinear", "nearest"):
         raise UnsupportedError(f"its method {method!r} is not supported")
-    images, lengths = of_rank(b, images, 4, "images"), target_size(b, size)
+    images, lengths = with_rank(b, images, 4, "its images"), target_size(b, size)
     if boxes.size == 0:
         return b.zeros([0, *lengths, size_of(b, images, 3)], FLOAT32)
-    boxes, indices = of_rank(b, boxes, 2, "boxes"), b.cast(of_rank(b, indices, 1, "box indices"), INT64)
+    boxes, indices = with_rank(b, boxes, 2, "its boxes"), b.cast(with_rank(b, indices, 1, "its box indices"), INT64)
     b.require(b.equal(b.shape(boxes), b.vector([b.dim(indices, 0), 4])), "it needs four numbers for each box index")
     b.require((indices >= 0) & (indices < b.dim(images, 0)), "a box index is outside the batch")
     b.require(b.emit("Abs", boxes) < np.inf, "a box is not finite")
@@ -42,7 +42,7 @@ def crop_and_resize(
     )
     read = _pixel_reader(b, images, indices)
     if method == "nearest":
-        crops = b.cast(read(nearest_pixel(b, y), nearest_pixel(b, x)), FLOAT32)
+        crops = b.cast(read(rounded(b, y), rounded(b, x)), FLOAT32)
     else:
         top, bottom, left, right = (b.emit(rounding, z) for z in (y, x) for rounding in ("Floor", "Ceil"))
         upper, lower = (
@@ -81,7 +81,7 @@ def projective_transform(
 ) -> Value:
     if interpolation not in ("NEAREST", "BILINEAR"):
         raise UnsupportedError(f"its interpolation {interpolation!r} is not supported")
-    images, transforms = of_rank(b, images, 4, "images"), of_rank(b, transforms, 2, "transforms")
+    images, transforms = with_rank(b, images, 4, "its images"), with_rank(b, transforms, 2, "its transforms")
     count, height, width = (b.dim(images, axis) for axis in range(3))
     enough = b.equal(b.dim(transforms, 0), 1) | b.equal(b.dim(transforms, 0), count)
     b.require(enough & b.equal(b.dim(transforms, 1), 8), "it needs eight numbers for each image, or eight for all")
@@ -100,7 +100,7 @@ def projective_transform(
         return b.where(b.unsqueeze(inside, 3), read_pixels(b.where(inside, row, 0), b.where(inside, column, 0)), fill)
 
     if interpolation == "NEAREST":
-        warped = read(nearest_pixel(b, y), nearest_pixel(b, x))
+        warped = read(rounded(b, y), rounded(b, x))
     else:
         top, left = b.emit("Floor", y), b.emit("Floor", x)
         upper, lower = (
