@@ -28,7 +28,16 @@ An attribute or element type that modelport cannot honour is an error that names
 and shapes; sizes, paddings and indices may depend on the data.
 
 Selecting (`Select`, `SelectV2`) may turn -0.0 into 0.0. A `Sigmoid` that multiplies another tensor, as in swish, is
-within about 1e-7 of the true one; elsewhere even its smallest results keep their digits."""
+within about 1e-7 of the true one; elsewhere even its smallest results keep their digits.
+
+| Op | How it compares with TensorFlow |
+| --- | --- |
+| Stateless random ops, `tf.random.Generator` | The same numbers, from Philox. `StatelessShuffle` gives another order. |
+| Stateful random ops | The same distribution, drawn afresh on every run whatever the `seed`. |
+| `ResizeBilinear` | The same bits, but by whole factors or on more than four channels it may round otherwise. |
+| Max pools | Whether a NaN wins its window may differ. |
+| `VALID` pools and convolutions | A too small input of a size unknown before the run is an error, never empty. |
+| `Dequantize` | Only of stored weights: nothing computes in the quantized types. |"""
 
 
 def section(title: str, summary: str, names: Iterable[str]) -> str:
