@@ -79,7 +79,8 @@ def _pieces(value: Any) -> Iterator[bytes | Array]:
         yield ascii(value.tolist()).encode() if value.dtype == STRING else value.ravel().view(np.uint8)
     elif isinstance(value, Mapping | list | tuple):
         yield b"("
-        for member in (part for pair in value.items() for part in pair) if isinstance(value, Mapping) else value:
+        # Protobuf hands out a map's entries in another order each time.
+        for member in [(key, value[key]) for key in sorted(value)] if isinstance(value, Mapping) else value:
             yield from _pieces(member)
         yield b")"
     else:
