@@ -1,0 +1,97 @@
+"""A corpus model with its inputs, and the files that the peers need of it, which are made once and kept."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from cases import Case
+from check import open_model
+
+import modelport
+
+CONVOLUTIONS = {"Conv2D", "DepthwiseConv2dNative", "Conv3D"}
+CONTROL_FLOW = {"Enter", "While", "StatelessWhile"}
+
+
+@dataclass
+class Job:
+    case: Case
+    signature: str
+    inputs: dict[str, np.ndarray]
+    outputs: list[str]
+    is_cnn: bool
+    folder: Path
+
+    @classmethod
+    def of(cls, case: Case, work: Path, batch: int | None = None) -> Job:
+        model, name = open_model(case), case.spec.get("signature", "serving_default")
+        specs, given = model.signatures[name].inputs, case.inputs()
+        if model.format == "tfjs-layers":
+            given = dict(zip(specs, given.values(), strict=True))
+        keys = {spec.name.removesuffix(":0"): key for key, spec in specs.items()} | {key: key for key in specs}
+        inputs = {keys[label.removesuffix(":0")]: value for label, value in given.items()}
+        inputs = {key: np.array(value, specs[key].dtype, order="C") for key, value in inputs.items()}
+        if batch:
+            inputs = {key: np.resize(value, (batch, *value.shape[1:])) for key, value in inputs.items()}
+        ops = set(model.summary()["ops"])
+        is_cnn = bool(ops & CONVOLUTIONS) and not ops & CONTROL_FLOW
+        return cls(case, name, inputs, list(model.signatures[name].outputs), is_cnn, work / f"{case.name}-{batch or 1}")
+
+    def model(self, threads: int | None = None) -> modelport.Model:
+        return modelport.load(self.case.model, tags=self.case.spec.get("tags"), threads=threads)
+
+    def made(self, name: str, make: Callable[[Path], None]) -> Path:
+        """The file `name`, made if need be. A failure is kept too, since converters take long to fail."""
+        path, failure = self.folder / name, self.folder / f"{name}.failed"
+        if not path.exists() and not failure.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+                    make(path)
+            except Exception as error:
+                failure.write_text(f"{type(error).__name__}: {error}"[:500])
+        if failure.exists():
+            raise RuntimeError(failure.read_text())
+        return path
+
+    def export(self, name: str, format: str) -> Path:
+        shapes = {key: value.shape for key, value in self.inputs.items()}
+        return self.made(
+            name, lambda path: self.model().save(path, format, signature=self.signature, input_shapes=shapes)
+        )
+
+    def plain_graph(self) -> tuple[Path, list[str], list[str]]:
+        """A frozen graph of plain TensorFlow ops with every input size fixed, and its input and output tensors.
+
+        modelport writes it, but tunes nothing in it: each peer applies its own optimizer.
+        """
+        path = self.export("plain.pb", "graphdef")
+        return path, [f"{key}:0" for key in self.inputs], [f"{key}:0" for key in self.outputs]
+
+    def onnx(self) -> Path:
+        def make(path: Path) -> None:
+            import tensorflow as tf
+            import tf2onnx
+
+            graph, inputs, outputs = self.plain_graph()
+            definition = tf.compat.v1.GraphDef.FromString(graph.read_bytes())
+            tf2onnx.convert.from_graph_def(
+                definition, input_names=inputs, output_names=outputs, opset=18, output_path=str(path)
+            )
+
+        return self.made("tf2onnx.onnx", make)
+
+    def tflite(self) -> Path:
+        def make(path: Path) -> None:
+            import tensorflow as tf
+
+            graph, *tensors = self.plain_graph()
+            inputs, outputs = ([name.removesuffix(":0") for name in names] for names in tensors)
+            path.write_bytes(tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(str(graph), inputs, outputs).convert())
+
+        return self.made("model.tflite", make)
