@@ -30,6 +30,7 @@ def fragile(x):
 def test_ray_gives_the_same_rows_when_a_worker_is_killed(tmp_path, monkeypatch):
     need(find_spec("ray"), "needs Ray")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # At their usual priority, workers starve beside other tests.
     write_graph(tmp_path / "model", [placeholder("x", -1), node("y", "Fragile", "x")])
     Path("plugin.py").write_text(PLUGIN.format(victim=str(tmp_path / "victim")))
     Path("rows.jsonl").write_text("".join("null\n" if n == 5 else f"{n}\n" for n in range(200)))

@@ -108,8 +108,9 @@ def connected(address: str) -> Iterator[None]:
                 ray.init(LOCAL, include_dashboard=False, object_store_memory=LOCAL_OBJECT_STORE_BYTES, **quiet)
         else:
             ray.init(address, **quiet)
-    except (ConnectionError, ValueError) as error:
-        raise ModelportError(f"Ray cannot be reached at {address!r}: {error}") from None
+    except Exception as error:  # Ray raises a bare Exception when it fails to start.
+        problem = "did not start" if address == LOCAL else f"cannot be reached at {address!r}"
+        raise ModelportError(f"Ray {problem}: {error}") from None
     try:
         yield
     finally:
