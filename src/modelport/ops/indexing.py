@@ -11,6 +11,9 @@ from modelport.graph.dtypes import INT64
 from modelport.ops.builder import Builder
 from modelport.ops.values import Value
 
+_MOST_COMPUTED_ENTRIES = 4096
+"""Each becomes a node, so a declared size alone must not ask for any number of them."""
+
 Size = int | Value
 """A number if it is known, else an int64 scalar."""
 
@@ -30,6 +33,8 @@ def entries(b: Builder, numbers: Value, count: int | None = None) -> list[Size]:
     """The flat elements of a small integer tensor. `count` serves where its own shape does not say how many."""
     if numbers.size is None and count is not None:
         numbers = b.reshape(numbers, [count])
+    if numbers.const is None and (numbers.size or 0) > _MOST_COMPUTED_ENTRIES:
+        raise InputError(f"it is given {numbers.size:,} sizes or indices, where at most {_MOST_COMPUTED_ENTRIES:,} fit")
     elements = numbers.elements()
     if None in elements:
         numbers = b.cast(numbers if numbers.rank == 1 else b.flatten(numbers), INT64)
