@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +20,26 @@ import modelport
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.tfjs_files import FLOAT, node, placeholder, write_graph
 
-REPEATS = 3
+REPEATS = 2
+
+
+def links(count):
+    return pairwise(["x", *(f"layer_{index}/add" for index in range(1, count))])
 
 
 def chain(folder, count):
-    names = ["x", *(f"layer_{index}/add" for index in range(1, count))]
-    nodes = [node(name, "AddV2", names[index], "x", T=FLOAT) for index, name in enumerate(names[1:])]
+    nodes = [node(name, "AddV2", last, "x", T=FLOAT) for last, name in links(count)]
     write_graph(folder, [placeholder("x", 4), *nodes])
 
 
 def frozen_chain(folder, count):
-    chain(source := folder.with_suffix(".tfjs"), count)
-    modelport.load(source).save(folder / "graph.pb")
+    from modelport.formats.tensorflow import messages
+
+    attrs = {key: [{"key": key, "value": {"type": 1}}] for key in ("dtype", "T")}
+    nodes = [{"name": name, "op": "AddV2", "input": [last, "x"], "attr": attrs["T"]} for last, name in links(count)]
+    graph = messages.new("GraphDef", node=[{"name": "x", "op": "Placeholder", "attr": attrs["dtype"]}, *nodes])
+    folder.mkdir()
+    (folder / "graph.pb").write_bytes(graph.SerializeToString())
 
 
 def weights(format, size=16):

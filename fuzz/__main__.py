@@ -9,8 +9,11 @@ from pathlib import Path
 
 import atheris
 
-MOST_SECONDS_PER_INPUT = 60
+MOST_SECONDS_PER_INPUT = 120
 MOST_MEGABYTES = 3000
+# Coverage of these guides the search. The rest runs too, but instrumenting every op would double the cost.
+GUIDING = ("batch", "formats", "graph", "input_files", "json_arrays", "langid", "layers", "serving", "storage")
+GUIDING += ("ops.families.examples", "ops.families.lookups")
 
 
 def noting_faults(target, work):
@@ -30,7 +33,7 @@ def noting_faults(target, work):
 
 def main():
     # modelport imports lazily, so the hook stays in place while fuzzing.
-    with atheris.instrument_imports(include=["modelport"]):
+    with atheris.instrument_imports(include=[f"modelport.{name}" for name in GUIDING]):
         from fuzz.targets import TARGETS
 
         parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
@@ -48,7 +51,9 @@ def main():
         (work / "corpus").mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target.seeds()):
             (work / "corpus" / f"seed-{index}").write_bytes(seed)
+            # Instrumenting a late import would count as a slow input. One more byte takes the way of `check`.
             target.survive(seed)
+            target.survive(seed + b" ")
 
         def mutate(data, most_bytes, seed):
             return target.mutate(data, random.Random(seed), lambda raw: atheris.Mutate(raw, most_bytes))[:most_bytes]

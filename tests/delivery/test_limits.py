@@ -15,7 +15,7 @@ import pytest
 import modelport
 from modelport.limits import GIB, MIB
 from support.shipped import SHARDS, model_files, tarred, write_files, zipped
-from support.tfjs_files import FLOAT, node, placeholder, write_graph
+from support.tfjs_files import FLOAT, INT32, node, placeholder, text, write_graph
 from support.web import Answer, Site
 
 FILES = model_files()
@@ -78,11 +78,28 @@ def filling(folder, count):
     return write_graph(folder, nodes, {"size": np.int32([count, 1024]), "one": np.float32(1)})
 
 
+def decompressing(folder, data):
+    nodes = [placeholder("x", 1), node("y", "DecodeCompressed", "data", compression_type=text("GZIP"))]
+    return write_graph(folder, nodes, {"data": np.array([data], object)})
+
+
+def slicing(folder, count):
+    """With `count` indices that are known only at run time."""
+    nodes = [
+        placeholder("x", 1),
+        node("one", "Cast", "x", DstT=INT32),
+        node("at", "Tile", "one", "count"),
+        node("y", "StridedSlice", "x", "at", "at", "at"),
+    ]
+    return write_graph(folder, nodes, {"count": np.int32([count])})
+
+
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("greedy")
+    spaces = gzip.compress(b" " * 16 * MIB) * 128
     files = {
-        "gzipped.json": gzip.compress(b'{"a":') + gzip.compress(b" " * 16 * MIB) * 128,
+        "gzipped.json": gzip.compress(b'{"a":') + spaces,
         "nested.json": b'{"modelTopology":' + b"[" * 10**6,
         "nodes.json": b'{"modelTopology":{"node":[' + b"{}," * LIMITS.nodes + b"{}]}}",
         "tensor.json": FILES["model.json"].replace(b"[1536]", b"[1000000,1000000]"),
@@ -96,6 +113,8 @@ def outcomes(tmp_path_factory):
     sources = {name: folder / name for name in files} | {
         "large.json": sparse(folder / "large.json", b'{"a":', 4 * GIB),
         "large.pb": sparse(folder / "large.pb", b"\n\x10\n\x01x\x12\x0bPlaceholder", 4 * GIB),
+        "decoded": decompressing(folder / "decoded", spaces),
+        "indices": slicing(folder / "indices", 10**8),
         "calls": doubling_calls(folder / "calls", 40),
         "fill": filling(folder / "fill", 2**30),
         "folded": filling(folder / "folded", 2**19),
@@ -126,6 +145,7 @@ GREEDY = {
     "calls": "expanded_nodes",
     "tensor.json": "tensor_bytes",
     "fill": "tensor_bytes",
+    "decoded": "decoded_bytes",
     "declared.zip": "archive_bytes",
     "declared.tgz": "archive_bytes",
     "many.zip": "archive_files",
@@ -144,6 +164,10 @@ def test_a_large_constant_is_not_folded(outcomes):
 
 def test_a_tar_header_is_not_read_however_long_it_claims_to_be(outcomes):
     assert outcomes["name.tgz"].startswith("FormatError") and "header claims" in outcomes["name.tgz"]
+
+
+def test_a_declared_number_of_indices_is_not_unrolled(outcomes):
+    assert "100,000,000 sizes or indices" in outcomes["indices"]
 
 
 def test_no_limit_is_without_a_case():

@@ -27,6 +27,8 @@ _PAPERWORK = ("readme", "license", "licence", "notice")
 class _Member(NamedTuple):
     size: int
     read: Callable[[], memoryview]
+    peek: Callable[[int], bytes] | None = None
+    """Where `read` would unpack the whole member."""
 
 
 class ArchiveStore(Store):
@@ -45,6 +47,10 @@ class ArchiveStore(Store):
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> memoryview:
         return self._member(name).read()[start:stop]
+
+    def peek(self, name: str, length: int) -> bytes:
+        peek = self._member(name).peek
+        return peek(length) if peek else super().peek(name, length)
 
     def names(self, folder: str = "") -> Sequence[str]:
         return children(list(self._members), folder)
@@ -131,21 +137,32 @@ def _zip_members(data: memoryview, place: str, limits: Limits) -> dict[str, _Mem
     limits.enforce("archive_files", len(entries), f"the number of files in {place}")
     limits.enforce("archive_bytes", sum(entry.file_size for entry in entries), f"the unpacked size of {place}")
 
-    def unpack(entry: zipfile.ZipInfo) -> memoryview:
+    @contextmanager
+    def opened(entry: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
         what = f"{place}/{printable(entry.filename)}"
         if entry.flag_bits & 1:
             raise UnsupportedError(f"{what} needs a password. Unpack the archive first.")
         # Python puts no bound on what one read of the other methods expands to.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise UnsupportedError(f"{what} is compressed with another method than Deflate. Unpack the archive first.")
-        with lock, _reporting_damage(what), archive.open(entry) as stream, Spool() as spool:
+        with lock, _reporting_damage(what), archive.open(entry) as stream:
+            yield stream
+
+    def peek(entry: zipfile.ZipInfo, length: int) -> bytes:
+        with opened(entry) as stream:
+            return stream.read(length)
+
+    def unpack(entry: zipfile.ZipInfo) -> memoryview:
+        with opened(entry) as stream, Spool() as spool:
             _copy(stream, spool)
             if spool.tell() != entry.file_size:
                 raise EOFError(f"it has {spool.tell():,} of {entry.file_size:,} bytes")
             return spool.view()
 
     return {
-        _member_name(_zip_name(entry), place): _Member(entry.file_size, cache(partial(unpack, entry)))
+        _member_name(_zip_name(entry), place): _Member(
+            entry.file_size, cache(partial(unpack, entry)), partial(peek, entry)
+        )
         for entry in entries
         if not entry.filename.endswith(("/", "\\"))
     }

@@ -26,10 +26,10 @@ class Source:
 
     def head(self, name: str, length: int = 512) -> bytes:
         """The file's first bytes, unzipped if it is gzipped: enough to recognise it by."""
-        start = self.store.read(name, 0, max(length, 3))
+        start = self.store.peek(name, max(length, 3))
         if is_gzipped(start):
-            return gunzip_head(self.store.read(name, 0, 2 * length + GZIP_HEADER_BYTES), length)
-        return bytes(start[:length])
+            return gunzip_head(self.store.peek(name, 2 * length + GZIP_HEADER_BYTES), length)
+        return start[:length]
 
     def contents(self, name: str, limit: str) -> memoryview:
         """The whole file, unzipped if it is gzipped, within the limit named `limit`."""

@@ -37,6 +37,10 @@ class Store(ABC):
     def read(self, name: str, start: int = 0, stop: int | None = None) -> memoryview:
         """Read-only bytes, not copied where the file is mapped. Shorter than asked when the file ends first."""
 
+    def peek(self, name: str, length: int) -> bytes:
+        """The first bytes, to recognise the file by. Unlike `read`, this may skip an archive's checksum."""
+        return bytes(self.read(name, 0, length))
+
     def read_within(self, name: str, limits: Limits, limit: str) -> memoryview:
         """The whole file, refused unread when it is larger than the limit named `limit`."""
         limits.enforce(limit, self.size(name), f"the size of {self.describe(name)}")
