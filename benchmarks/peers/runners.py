@@ -37,9 +37,7 @@ def tensorflow(job: Job, threads: int) -> Call:
             signature = meta.signature_def[job.signature]
             inputs = [signature.inputs[key].name for key in job.inputs]
             outputs = [signature.outputs[key].name for key in job.outputs]
-    from tensorflow.core.protobuf.config_pb2 import CallableOptions
-
-    call = session._make_callable_from_options(CallableOptions(feed=inputs, fetch=outputs))
+    call = session.make_callable(outputs, inputs)
     return lambda: call(*job.inputs.values())
 
 
