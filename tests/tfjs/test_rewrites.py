@@ -239,6 +239,27 @@ CASES = [
     # Ops that TF.js computes otherwise
     *(case(op, x=SIGNED, y=DIVISORS) for op in ("Div", "Mod", "TruncateDiv", "TruncateMod", "FloorDiv", "FloorMod")),
     *(case(op, x=X, y=Y) for op in ("Mod", "TruncateDiv", "FloorDiv", "FloorMod", "RealDiv")),
+    case("Mean", input=fed([200, 250, 3], np.uint8), axis=0),
+    case("EuclideanNorm", input=IMAGE, axis=[0, 1, -1], keep_dims=True),
+    *(case(op, x=IMAGE, axis=axis, exclusive=True) for op in ("Cumsum", "Cumprod") for axis in (-1, -3)),
+    *(
+        case("MatrixBandPart", input=random(2, 3, 4), num_lower=fed(low), num_upper=high)
+        for low, high in [(-1, 0), (0, 2)]
+    ),
+    case("DenseBincount", input=fed([1, 1, 3]), size=4, weights=np.float32([]), binary_output=True),
+    graph_case("StridedSlice", lambda x: (x[1, None, ::-2, ..., None, -2], x[..., 1::2, 0], x[None, ::2]), x=IMAGE),
+    case("NonMaxSuppressionV3", **BOXES, iou_threshold=0.0, score_threshold=0.1),
+    case("NonMaxSuppressionV4", **BOXES, iou_threshold=0.5, score_threshold=0.1, pad_to_max_output_size=True),
+    case("NonMaxSuppressionV5", **BOXES, iou_threshold=fed(0.5), score_threshold=0.1, soft_nms_sigma=0.5),
+    case(
+        "Conv2DBackpropInput",
+        input_sizes=[13, 12],
+        filter=weights(3, 2, 3, 4),
+        out_backprop=IMAGE,
+        strides=[1, 2, 2, 1],
+        padding="SAME",
+    ),
+    graph_case("TensorListReserve", lambda n: tf.TensorArray(tf.float32, n).write(0, 1.0).size(), n=fed(3)),
     case("Abs", x=fed([-(2**30) - 1, 4])),
     case("Mean", input=fed([[-7, 2], [3, 4]]), axis=[1], keep_dims=True),
     *(case(op, input=X, axis=np.int32([])) for op in ("Max", "Min", "Mean", "Prod", "Sum")),
@@ -443,6 +464,9 @@ def forked_list(x):
     [
         (graph_case("", lambda x: tf.math.lgamma(tf.linalg.inv(x)), x=random(2, 2)), r"(?s)Lgamma \(at.*MatrixInverse"),
         (case("BitwiseAnd", x=SIGNED, y=DIVISORS), "BitwiseAnd"),
+        (case("StringSplit", input=fed(["é"]), delimiter=""), "into bytes"),
+        (case("Equal", x=WORDS, y=b"\xff"), "not UTF-8"),
+        (case("DepthToSpace", input=random(1, 1, 1, 4, dtype=bool), block_size=2), "DepthToSpace on bool"),
         (einsum("aa->a", (2, 2)), "Einsum with a diagonal"),
         (case("Transpose", x=WORDS, perm=[1, 0]), "Transpose on strings"),
         (case("Cast", x=SIGNED, DstT=tf.uint32), "Cast on uint32"),

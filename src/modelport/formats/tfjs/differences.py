@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from modelport.errors import listing
 from modelport.formats.package import Finding
-from modelport.formats.tfjs.refusals import RUNNABLE_OPS, has_unportable_pattern, mangled_text
+from modelport.formats.tfjs.refusals import RUNNABLE_OPS, has_unportable_pattern, mangled_text, splits_characters
 from modelport.formats.tfjs.rewrites.numbers import OVERFLOWING_OPS, is_narrow_integer
-from modelport.graph.dtypes import FLOAT32, INT32, is_float
+from modelport.graph.dtypes import FLOAT32, INT32, Array, is_float
 from modelport.graph.ir import Graph, Node, Ref, Shape
 from modelport.graph.schemas import find_schema
 from modelport.graph.types import typed_nodes
@@ -39,6 +39,10 @@ class _Use:
         fact = self.fact(position)
         return fact.shape if fact else None
 
+    def const(self, position: int) -> Array | None:
+        fact = self.fact(position)
+        return fact.const if fact else None
+
     def rank(self, position: int) -> int:
         """0 where it is not known."""
         return len(self.shape(position) or ())
@@ -67,10 +71,25 @@ def _is_grouped(use: _Use) -> bool:
 
 
 def _has_other_length(use: _Use) -> bool:
-    x, length = use.shape(0), use.fact(1)
-    if not x or x[-1] is None or length is None or length.const is None:
+    x, length = use.shape(0), use.const(1)
+    if not x or x[-1] is None or length is None:
         return True
-    return length.const.tolist() != [x[-1] if use.node.op == "RFFT" else 2 * (x[-1] - 1)]
+    return bool(length.tolist() != [x[-1] if use.node.op == "RFFT" else 2 * (x[-1] - 1)])
+
+
+def _is_soft(use: _Use) -> bool:
+    overlap, sigma = use.const(3), use.const(5)
+    return sigma is not None and bool(sigma.any()) and (overlap is None or bool((overlap < 1).any()))
+
+
+def _counts_from_the_end(use: _Use) -> bool:
+    axis = use.const(1)
+    return axis is not None and bool((axis < -1).any())
+
+
+def _steps_and_reshapes(use: _Use) -> bool:
+    steps = use.const(3)
+    return bool((use["shrink_axis_mask"] or use["new_axis_mask"]) and steps is not None and (steps != 1).any())
 
 
 def _always(use: _Use) -> bool:
@@ -93,9 +112,15 @@ _DIFFERENCES: list[tuple[tuple[str, ...], Callable[[_Use], object], str]] = [
     (("OneHot",), lambda u: u["axis"] not in (-1, u.rank(0) or None), "ignores the axis"),
     (("RFFT", "IRFFT"), _has_other_length, "ignores the length of the transform"),
     (("NonMaxSuppressionV5",), lambda u: u["pad_to_max_output_size"], "does not pad the result"),
+    (("NonMaxSuppressionV5",), _is_soft, "drops overlapping boxes that soft suppression would keep"),
+    (("Cumsum", "Cumprod"), _counts_from_the_end, "misreads a negative axis"),
+    (("MatrixBandPart",), _always, "takes the lower width for the upper one too"),
+    (("StridedSlice",), _steps_and_reshapes, "confuses the axes of a slice that steps and also adds or drops one"),
+    (("ImageProjectiveTransformV3",), _always, "samples other pixels"),
     (("ClipByValue",), lambda u: u.rank(1) or u.rank(2), "uses only the first element of each bound"),
     (("StaticRegexReplace", "StringNGrams"), lambda u: mangled_text(u.node), "lower-cases text attributes"),
     (("StaticRegexReplace",), lambda u: has_unportable_pattern(u.node), "reads the pattern as JavaScript's, not RE2's"),
+    (("StringSplit",), lambda u: splits_characters(u.const(1)), "garbles the bytes of a non-ASCII character"),
     (("Einsum",), lambda u: str(u["equation"]) != str(u["equation"]).lower(), "lower-cases the equation"),
     (("Einsum",), lambda u: "..." in str(u["equation"]), "fails on an ellipsis"),
     (("Conv2D",), _is_grouped, "fails on a grouped convolution"),

@@ -48,7 +48,7 @@ class _Fuser:
         """From Keras's spelling: relu(x) + -alpha * relu(-x)."""
         for positive, negative in (total.inputs, total.inputs[::-1]):
             x, factors = self._input_of(positive, "Relu"), self.nodes[negative.node].inputs
-            shape = facts[x].shape if x in facts else None
+            shape = facts[x].shape if x and x in facts else None
             if x is None or not shape or self.nodes[negative.node].op != "Mul":
                 continue
             for factor, branch in (factors, factors[::-1]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
@@ -16,26 +15,16 @@ from modelport.formats.tfjs.reader import MODEL_FILE
 from modelport.formats.tfjs.refusals import Refusals
 from modelport.formats.tfjs.rewriting import Names
 from modelport.formats.tfjs.serialization import Serializer, tensor_info
-from modelport.formats.tfjs.tables import with_static_tables
+from modelport.formats.tfjs.stateless import make_stateless
 from modelport.formats.tfjs.translation import Translator
 from modelport.formats.tfjs.weights_writer import DEFAULT_SHARD_SIZE, Packing, write_json, write_shards
-from modelport.graph.frames import make_functional
-from modelport.graph.freezing import freeze_variables
-from modelport.graph.inlining import inline_calls
 from modelport.graph.ir import Graph, Node, Ref, Signature
-from modelport.graph.pruning import prune
-from modelport.graph.schemas import find_schema
 from modelport.graph.signatures import choose_signature
-from modelport.graph.traversal import ordered, reachable
+from modelport.graph.traversal import ordered
 from modelport.graph.types import typed_nodes
-from modelport.limits import Limits
 
 # The first GraphDef version in which a placeholder's empty shape means a scalar.
 _GRAPH_VERSION = 22
-_CHANGES_STATE = re.compile(
-    r"Assign|ResourceScatter|ResourceStridedSliceAssign|ResourceApply|Apply|CountUpTo|ResourceCountUpTo|Rng"
-    r"|Scatter(Nd)?(Add|Div|Max|Min|Mul|Sub|Update)|LookupTable(Import|Insert|Remove)|InitializeTable"
-)
 
 
 def write(
@@ -52,7 +41,7 @@ def write(
     signature = package.signatures[choose_signature(package.signatures, None)]
     refusals, limits = Refusals(), engine_options.limits
     graph, inputs, outputs = _with_own_ends(package.graph, signature)
-    graph = _stateless(graph, signature, inputs, outputs, limits, refusals)
+    graph = make_stateless(graph, inputs.values(), outputs.values(), limits, refusals)
     translator = Translator(graph, limits, refusals, scale_kernels=quantize != "uint8")
     ends = [*inputs.values(), *outputs.values()]
     nodes, facts, _ = translator.translate(graph.nodes, [*ends, *graph.initializers])
@@ -65,7 +54,7 @@ def write(
     def described(side: Mapping[str, str]) -> dict[str, Any]:
         return {key: tensor_info(names[n], facts[Ref(n)].dtype, facts[Ref(n)].shape) for key, n in side.items()}
 
-    document = {
+    document: dict[str, Any] = {
         "format": "graph-model",
         "generatedBy": package.origin.get("generated_by", package.format),
         "convertedBy": f"modelport {version('modelport')}",
@@ -94,7 +83,7 @@ def _with_own_ends(graph: Graph, signature: Signature) -> tuple[Graph, dict[str,
         is_optional = old.op == "PlaceholderWithDefault"
         ends[name] = Node(name, old.op, old.inputs, attrs) if is_optional else Node(name, "Placeholder", (), attrs)
         inputs[key], fed[ref] = name, Ref(name)
-    outputs = {key: names.fresh(key) for key in signature.outputs}
+    outputs = {key: names.fresh(key.replace(":", "_")) for key in signature.outputs}
     for key, name in outputs.items():
         ends[name] = Node(name, "Identity", (Ref.parse(signature.outputs[key].name),))
     nodes = {
@@ -106,29 +95,3 @@ def _with_own_ends(graph: Graph, signature: Signature) -> tuple[Graph, dict[str,
         for name, node in {**graph.nodes, **ends}.items()
     }
     return replace(graph, nodes=nodes), inputs, outputs
-
-
-def _stateless(
-    graph: Graph,
-    signature: Signature,
-    inputs: Mapping[str, str],
-    outputs: Mapping[str, str],
-    limits: Limits,
-    refusals: Refusals,
-) -> Graph:
-    """The graph with functional control flow, constant weights and tables that are filled once."""
-    ends = {key: replace(spec, name=outputs[key]) for key, spec in signature.outputs.items()}
-    needed = {"": Signature({}, ends)}
-    sources = {node.name: node for node in ordered(graph.nodes, inputs.values())}
-    graph = inline_calls(make_functional(inline_calls(prune(graph, needed), limits)), limits)
-    graph = freeze_variables(prune(graph, needed))
-    graph = replace(graph, nodes={**sources, **graph.nodes})
-    # Control edges are dropped later, and with them whatever only they lead to.
-    for node in reachable(graph, outputs.values()):
-        if _CHANGES_STATE.match(node.op):
-            refusals.add(node, "(a TF.js graph keeps no state between runs)")
-        elif find_schema(node.op) is None:
-            refusals.add(node)
-        elif node.op == "Placeholder" and graph.nodes.get(node.name) is node and node.name not in sources:
-            refusals.add(node, "that the signature does not feed")
-    return with_static_tables(graph, outputs.values(), refusals)

@@ -9,14 +9,17 @@ from modelport.errors import FormatError
 from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.ir import Graph, Node, Ref, map_nodes
 
-TABLE_OPS = frozenset({"HashTable", "HashTableV2"})
+_TABLE = "HashTableV2"
+_OLD_TABLE_OPS = ("HashTable", "InitializeTable", "LookupTableFind", "LookupTableImport", "LookupTableSize")
 
 
 def name_tables(graph: Graph) -> Graph:
     """TF.js knows a table by its node's name. A `shared_name` keeps that identity wherever the node is copied."""
 
     def named(node: Node) -> Node:
-        if node.op not in TABLE_OPS or node.attrs.get("shared_name"):
+        if node.op in _OLD_TABLE_OPS:
+            node = replace(node, op=f"{node.op}V2")
+        if node.op != _TABLE or node.attrs.get("shared_name"):
             return node
         return replace(node, attrs={**node.attrs, "shared_name": node.name})
 
@@ -41,7 +44,7 @@ def merge_initializer(graph: Graph, initializer: Graph, results: list[Ref], capt
         origin = initializer.nodes[ref.node]
         while origin.op == "Identity" and origin.inputs:
             origin = initializer.nodes[origin.inputs[0].node]
-        if origin.op in TABLE_OPS:
+        if origin.op == _TABLE:
             nodes[placeholder] = Node(placeholder, origin.op, attrs=origin.attrs)
         else:
             nodes[placeholder] = Node(placeholder, "Identity", (Ref(renamed[ref.node], ref.output),))
@@ -59,7 +62,7 @@ def _can_keep_name(node: Node, graph: Graph) -> bool:
     twin = graph.nodes.get(node.name)
     if twin is None:
         return True
-    return twin.op == node.op and (node.op in TABLE_OPS or (node.op == "Const" and not node.control + twin.control))
+    return twin.op == node.op and (node.op == _TABLE or (node.op == "Const" and not node.control + twin.control))
 
 
 def _unused(graph: Graph) -> list[str]:

@@ -88,7 +88,7 @@ class _Expansion(Replacement):
     def is_vector(self, ref: Ref) -> bool:
         """Whether it is a constant with one value per channel, not something to broadcast."""
         node = self._nodes.get(ref.node)
-        shape = getattr(node.attrs.get("value"), "shape", ()) if node and node.op == "Const" else ()
+        shape: tuple[int, ...] = getattr(node.attrs.get("value"), "shape", ()) if node and node.op == "Const" else ()
         return len(shape) == 1 and shape[0] > 1
 
 

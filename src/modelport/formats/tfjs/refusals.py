@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from modelport.errors import UnsupportedError, listing, printable
-from modelport.graph.dtypes import STRING, DType, name_of
+from modelport.graph.dtypes import STRING, Array, DType, is_float, name_of
 from modelport.graph.ir import UNSUPPORTED_OP, Node, Ref
 
 # Its list also has BitwiseAnd and three ragged ops, but running them fails.
@@ -42,11 +42,13 @@ _ON_STRINGS = """
     Concat Equal Fill GatherNd InitializeTableV2 LookupTableFindV2 LookupTableImportV2 NotEqual Slice SparseToDense
     StaticRegexReplace StridedSlice StringNGrams StringSplit StringToHashBucketFast Tile Unique Unpack
 """
+_ON_FLOATS_ONLY = "AvgPool Conv2D Conv2DBackpropInput DepthToSpace DepthwiseConv2dNative Elu Selu Sqrt"
 _ON_COMPLEX = "Add AddV2 Cast Complex ComplexAbs FFT IFFT Imag Mul RFFT Real Sub Transpose"
 
 RUNNABLE_OPS = frozenset(_RUNNABLE.split())
 _STRING_OPS = frozenset((_ON_ANY_TYPE + _ON_STRINGS).split())
 _COMPLEX_OPS = frozenset((_ON_ANY_TYPE + _ON_COMPLEX).split())
+_FLOAT_OPS = frozenset(_ON_FLOATS_ONLY.split())
 _FIRST_OUTPUT_ONLY = frozenset(
     {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "TensorArrayConcatV3", "TensorListConcat"}
     | {"TensorListConcatV2", "TensorListPopBack"}
@@ -89,6 +91,8 @@ class Refusals:
 
 
 def _type_problem(op: str, types: list[DType]) -> str | None:
+    if op in _FLOAT_OPS and types and not is_float(types[-1]):
+        return f"on {name_of(types[-1])}"
     for dtype in types:
         holds_anything = op.startswith(("TensorList", "TensorArray"))
         if dtype == STRING and op not in _STRING_OPS and not holds_anything:
@@ -106,11 +110,21 @@ def _attribute_problem(node: Node, used: Collection[int]) -> str | None:
         return "with more than its first output in use"
     if node.op == "StringToHashBucketFast" and node.attrs["num_buckets"] > _MOST_BUCKETS:
         return "with more buckets than int32 holds"
+    if node.op == "Const" and node.attrs["value"].dtype == STRING:
+        is_text = all(item.decode(errors="replace").encode() == item for item in node.attrs["value"].flat)
+        return None if is_text else "with strings that are not UTF-8"
+    if node.op == "ImageProjectiveTransformV3":
+        return "(TF.js samples other pixels)"
     if mangled_text(node):
         return "with capitals or non-ASCII text in its attributes"
     if has_unportable_pattern(node):
         return "with a regular expression that JavaScript reads differently"
     return None
+
+
+def splits_characters(delimiter: Array | None) -> bool:
+    """Whether StringSplit may leave bytes that are not UTF-8, which TF.js replaces whenever it moves strings."""
+    return delimiter is None or not all(item and item.isascii() for item in delimiter.flat)
 
 
 def mangled_text(node: Node) -> bool:

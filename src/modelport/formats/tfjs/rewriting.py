@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from modelport.graph.dtypes import INT32, Array, DType
+from modelport.graph.dtypes import INT32, STRING, Array, DType
 from modelport.graph.ir import Graph, Node, Ref
 
 
@@ -67,6 +67,10 @@ def used_outputs(nodes: Mapping[str, Node]) -> dict[str, list[int]]:
         for ref in node.inputs:
             used.setdefault(ref.node, []).append(ref.output)
     return used
+
+
+def zero_of(dtype: DType) -> Array:
+    return np.array(b"" if dtype == STRING else 0, dtype)
 
 
 def constant_node(name: str, value: Array) -> Node:

@@ -144,17 +144,18 @@ class Shards:
         if faults:  # What follows the first fault has no known place.
             return Layout([*found[: min(faults)], 0], dict(sorted(faults.items())))
         each = f" ({listing(found)})" if len(found) > 1 else ""
-        error = FormatError(
+        too_short = FormatError(
             f"{self.describe()}: {sum(found):,} bytes{each}, but the manifest needs "
             f"{'' if self._is_exact else 'at least '}{self.needed:,}. {_REMEDY}"
         )
-        return Layout(found, dict.fromkeys(range(len(found)), error))
+        return Layout(found, dict.fromkeys(range(len(found)), too_short))
 
     def _sizes(self) -> tuple[dict[int, int], dict[int, ModelportError]]:
         try:
             return dict(enumerate(self.store.sizes(self.names))), {}
         except (AbsentError, FormatError):  # Asked again one by one, to learn of every missing shard.
-            sizes, faults = {}, {}
+            sizes: dict[int, int] = {}
+            faults: dict[int, ModelportError] = {}
             for index, name in enumerate(self.names):
                 try:
                     sizes[index] = self.store.size(name)

@@ -12,7 +12,7 @@ from modelport.errors import FormatError
 from modelport.formats.tfjs.fusing import fuse
 from modelport.formats.tfjs.refusals import Refusals
 from modelport.formats.tfjs.rewrites import rewrite
-from modelport.formats.tfjs.rewriting import Names, constant_node, used_outputs
+from modelport.formats.tfjs.rewriting import Names, constant_node, used_outputs, zero_of
 from modelport.formats.tfjs.simplifying import fold_constants, without_detours
 from modelport.graph.dtypes import BOOL, INT32, STRING, VARIANT, DType
 from modelport.graph.ir import Function, FunctionRef, Graph, Node, Ref
@@ -57,16 +57,19 @@ class Translator:
         plain = without_detours(rewrite(plain, self.infer, self._refusals), roots)
         facts = self.infer(plain)
         plain, types = typed_nodes(fold_constants(plain, roots, facts), {})
-        self._refusals.review(plain, types, used_outputs(plain))
-        self._review_sharing(plain, depth)
+        used = used_outputs(plain)
+        self._refusals.review(plain, types, used)
+        self._review_sharing(plain, used, depth)
         names, stored = Names(plain), []
         for node in list(plain.values()):
             if not all(ref in types for ref in node.inputs):
                 continue
             if node.op in (*_LOOPS, *_BRANCHES):
                 arguments = [_argument(plain[ref.node], facts.get(ref), types[ref]) for ref in node.inputs]
-                translate = self._loop if node.op in _LOOPS else self._branch
-                new, extra = translate(node, arguments, names, depth + 1)
+                if node.op in _LOOPS:
+                    new, extra = self._loop(node, arguments, used.get(node.name, []), names, depth + 1)
+                else:
+                    new, extra = self._branch(node, arguments, names, depth + 1)
                 plain.update((member.name, member) for member in new)
                 stored += extra
             elif node.op in _STORED_INPUT and depth:
@@ -86,9 +89,8 @@ class Translator:
             self._arrays[value, dtype] = value.read().astype(dtype, copy=False)
         return constant_node(node.name, self._arrays[value, dtype])
 
-    def _review_sharing(self, nodes: Mapping[str, Node], depth: int) -> None:
+    def _review_sharing(self, nodes: Mapping[str, Node], used: Mapping[str, list[int]], depth: int) -> None:
         """TF.js changes lists in place, and gives functions no access to tables."""
-        used = used_outputs(nodes)
         for node in nodes.values():
             if depth and node.op.startswith(("LookupTable", "HashTable")):
                 self._refusals.add(node, "inside a branch or loop")
@@ -132,7 +134,9 @@ class Translator:
         self._sources[name] = Function(name, nodes, inputs, tuple(Ref("case", i) for i in range(len(results))))
         return FunctionRef(name)
 
-    def _loop(self, node: Node, arguments: list[Known], names: Names, depth: int) -> tuple[list[Node], list[Ref]]:
+    def _loop(
+        self, node: Node, arguments: list[Known], used: list[int], names: Names, depth: int
+    ) -> tuple[list[Node], list[Ref]]:
         fixed = _invariants(self._source(node.attrs["body"], len(arguments)))
         # A loop variable's sizes may change from step to step.
         arguments = [
@@ -142,17 +146,20 @@ class Translator:
         body, extra = self._function(node.attrs["body"], arguments, depth, fixed)
         condition, _ = self._function(node.attrs["cond"], arguments, depth)
         condition = replace(condition, outputs=condition.outputs[:1])
-        starts = [constant_node(names.fresh(f"{node.name}/nothing_stored"), _nothing(dtype)) for dtype in extra]
+        starts = [constant_node(names.fresh(f"{node.name}/nothing_stored"), zero_of(dtype)) for dtype in extra]
         attrs = {
             "cond": self._register(_with_unused_arguments(condition, extra)),
             "body": self._register(_with_unused_arguments(body, extra)),
         }
         # TF.js keeps the inputs of the stateless ops alive, and runs the two kinds alike.
         loop = Node(node.name, "StatelessWhile", (*node.inputs, *(Ref(start.name) for start in starts)), attrs)
-        return [*starts, loop], [Ref(node.name, len(arguments) + index) for index in range(len(extra))]
+        return [*starts, *_without_copied_constants(loop, arguments, used, names)], [
+            Ref(node.name, len(arguments) + index) for index in range(len(extra))
+        ]
 
     def _branch(self, node: Node, arguments: list[Known], names: Names, depth: int) -> tuple[list[Node], list[Ref]]:
-        if arguments[0].dtype == STRING or (arguments[0].dtype != BOOL and arguments[0].shape != ()):
+        condition = arguments[0]
+        if condition.dtype == STRING or condition.shape or (condition.dtype != BOOL and condition.shape is None):
             self._refusals.add(node, "with a condition that is not a number or a truth value")
         results = tuple(node.attrs["Tout"])
         yes, stored_by_yes = self._function(node.attrs["then_branch"], arguments[1:], depth)
@@ -164,7 +171,9 @@ class Translator:
             "Tout": (*results, *extra),
         }
         branch = Node(node.name, "StatelessIf", node.inputs, attrs)
-        return [branch], [Ref(node.name, len(results) + index) for index in range(len(extra))]
+        return _without_copied_constants(branch, arguments, [0], names), [
+            Ref(node.name, len(results) + index) for index in range(len(extra))
+        ]
 
     def _function(
         self, callee: FunctionRef, arguments: list[Known], depth: int, passed_on: frozenset[int] = frozenset()
@@ -184,7 +193,8 @@ class Translator:
         nodes, _, stored = self.translate(nodes, [*inputs, *(ref.node for ref in results)], depth)
         names = Names(nodes)
         stored = [ref if nodes[ref.node].op == "Identity" else _identity(nodes, names, "stored", ref) for ref in stored]
-        extra = [_type_of(nodes, ref) for ref in stored]
+        types = typed_nodes(nodes, {})[1]
+        extra = [types[ref] for ref in stored]
         return Function(self._names.fresh(source.name), nodes, tuple(inputs), (*results, *stored)), extra
 
     def _source(self, callee: FunctionRef, argument_count: int) -> Function:
@@ -202,6 +212,16 @@ def _argument(source: Node, fact: Known | None, dtype: DType) -> Known:
     """Only a stored constant is copied into a function: it shares the weight, where a computed one would add one."""
     value = source.attrs["value"] if source.op == "Const" else None
     return Known(dtype, value.shape if value is not None else fact.shape if fact else None, value)
+
+
+def _without_copied_constants(node: Node, arguments: list[Known], needed: list[int], names: Names) -> list[Node]:
+    """The functions have their own copies, perhaps rearranged, so passing the originals would only store them twice."""
+    inputs, blanks = list(node.inputs), []
+    for index, fact in enumerate(arguments):
+        if fact.const is not None and fact.const.size > 1 and index not in needed:
+            blanks.append(constant_node(names.fresh(f"{node.name}/unused"), zero_of(fact.dtype)))
+            inputs[index] = Ref(blanks[-1].name)
+    return [*blanks, replace(node, inputs=tuple(inputs))]
 
 
 def _invariants(body: Function) -> frozenset[int]:
@@ -230,17 +250,6 @@ def _store_a_copy(nodes: dict[str, Node], store: Node, names: Names) -> Ref:
     return inputs[position]
 
 
-def _type_of(nodes: Mapping[str, Node], identity: Ref) -> DType:
-    node = nodes[identity.node]
-    source = nodes[node.inputs[0].node]
-    dtype: DType = node.attrs.get("T") or source.attrs.get("Tout", source.attrs.get("T"))[node.inputs[0].output]
-    return dtype
-
-
-def _nothing(dtype: DType) -> Any:
-    return np.array(b"" if dtype == STRING else 0, dtype)
-
-
 def _with_unused_arguments(function: Function, types: list[DType]) -> Function:
     names = Names(function.nodes)
     added = [Node(names.fresh("stored_before"), "Placeholder", attrs={"dtype": dtype}) for dtype in types]
@@ -252,7 +261,7 @@ def _with_empty_results(function: Function, position: int, types: list[DType]) -
     """Stands in for what the other branch stores."""
     nodes, names, added = dict(function.nodes), Names(function.nodes), []
     for dtype in types:
-        empty = constant_node(names.fresh("nothing_stored"), _nothing(dtype))
+        empty = constant_node(names.fresh("nothing_stored"), zero_of(dtype))
         nodes[empty.name] = empty
         added.append(_identity(nodes, names, "stored", Ref(empty.name)))
     return replace(function, nodes=nodes, outputs=(*function.outputs[:position], *added, *function.outputs[position:]))

@@ -7,7 +7,7 @@ from functools import partial
 
 from modelport.errors import FormatError
 from modelport.formats.tfjs.refusals import Refusals
-from modelport.formats.tfjs.rewrites import convolution, corrections, einsum, missing_ops, numbers
+from modelport.formats.tfjs.rewrites import convolution, corrections, einsum, indexing, missing_ops, numbers
 from modelport.formats.tfjs.rewrites.context import InexpressibleError, Rewrite, Stage, Tensor, schema_of
 from modelport.formats.tfjs.rewriting import Names, Replacement, used_outputs
 from modelport.graph.ir import Node, Ref
@@ -21,6 +21,7 @@ STAGES = (
     convolution.WINDOWS,
     convolution.GROUPS,
     corrections.STAGE,
+    indexing.STAGE,
     numbers.DIVISION,
     numbers.WIDTHS,
 )

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from modelport.formats.tfjs.rewriting import Replacement
-from modelport.graph.dtypes import FLOAT32, INT32, Array, DType
+from modelport.graph.dtypes import FLOAT32, INT32, STRING, Array, DType
 from modelport.graph.ir import Ref, Shape
 from modelport.graph.schemas import OpSchema, find_schema
 from modelport.ops.inference import Known
@@ -128,7 +128,11 @@ class Tensor:
     def __neg__(self) -> Tensor:
         return self.rewrite.op("Neg", self)
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __radd__(self, other: Any) -> Tensor:
+        return self + other
+
+    def __rmul__(self, other: Any) -> Tensor:
+        return self * other
 
 
 class Rewrite:
@@ -167,6 +171,8 @@ class Rewrite:
             return value
         if _holds_tensor(value):
             return self.op("Pack", [self.tensor(item, INT32).cast(INT32) for item in value])
+        if dtype is not None and dtype == STRING and isinstance(value, int):
+            raise InexpressibleError("on strings")
         if dtype is None:
             dtype = value.dtype if isinstance(value, np.ndarray) else FLOAT32 if isinstance(value, float) else INT32
         return Tensor(self, self._replacement.constant(value, dtype), dtype)

@@ -88,8 +88,6 @@ def _reached_part(r: Rewrite, x: Tensor, window: Sequence[int]) -> Tensor | None
 @WINDOWS.rule(*_CONVOLUTIONS)
 def convolution(r: Rewrite, x: Tensor, kernel: Tensor) -> Tensor | None:
     changes: dict[str, Any] = {}
-    if not is_float(x.dtype):
-        raise InexpressibleError("on integers")
     if r.attrs["padding"] == "EXPLICIT":
         x = r.op("Pad", x, _pads(r))
         changes |= {"padding": "VALID", "explicit_paddings": ()}
@@ -118,11 +116,14 @@ def transposed_2d(r: Rewrite, shape: Tensor, kernel: Tensor, x: Tensor) -> Tenso
     channels = None if shape.const is None or shape.const.size != 4 else shape.const[3]
     if channels is not None and kernel.shape is not None and kernel.shape[2] not in (None, channels):
         raise InexpressibleError("in groups")
+    is_spatial_only = shape.shape == (2,)
+    if is_spatial_only:
+        shape = r.concat([x.size(0)], shape, [kernel.size(2)])
     plain = {"dilations": (1, 1, 1, 1), "explicit_paddings": ()}
     if r.attrs["padding"] == "EXPLICIT":
         whole = r.again(shape + _pads(r).sum(1, INT32), _dilated(r, kernel), x, padding="VALID", **plain)
         return r.op("Slice", whole, _pads(r)[:, 0], shape)
-    return r.again(shape, _dilated(r, kernel), x, **plain) if max(r.attrs["dilations"]) > 1 else None
+    return r.again(shape, _dilated(r, kernel), x, **plain) if is_spatial_only or max(r.attrs["dilations"]) > 1 else None
 
 
 @WINDOWS.rule("Conv3DBackpropInputV2")

@@ -2,28 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from modelport.formats.tfjs.rewrites.context import Rewrite, Stage, Tensor
-from modelport.graph.dtypes import FLOAT32, INT32, STRING, is_float
+from modelport.formats.tfjs.refusals import splits_characters
+from modelport.formats.tfjs.rewrites.context import InexpressibleError, Rewrite, Stage, Tensor
+from modelport.formats.tfjs.rewriting import zero_of
+from modelport.graph.dtypes import FLOAT32, INT32, is_float
 
 STAGE = Stage()
-
-_INT32_RANGE = np.iinfo(INT32).min, np.iinfo(INT32).max
-
-
-@STAGE.rule("Select")
-def select(r: Rewrite, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
-    """TensorFlow aligns a vector condition with the first axis, TF.js with the last."""
-    if condition.shape is None or len(condition.shape) == 1:
-        if condition.shape is not None and yes.shape is not None:
-            condition = condition.reshape([-1] + [1] * (yes.rank - 1))
-        else:
-            ones = r.op("Fill", [r.op("Rank", yes) - r.op("Rank", condition)], 1)
-            condition = condition.reshape(r.concat(r.op("Shape", condition), ones))
-    return r.select(condition, yes, no)
 
 
 @STAGE.rule("ClipByValue")
@@ -32,17 +18,6 @@ def clip(r: Rewrite, x: Tensor, low: Tensor, high: Tensor) -> Tensor | None:
     if is_float(x.dtype) and are_numbers and low.constant("bounds") <= high.constant("bounds"):
         return None
     return r.op("Maximum", r.op("Minimum", x, high), low)
-
-
-@STAGE.rule("OneHot")
-def one_hot(r: Rewrite, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor) -> Tensor:
-    """TF.js ignores the axis and refuses a depth of 1, and its wasm backend garbles float results."""
-    axis, classes = r.attrs["axis"], r.range(depth)
-    if axis != -1:
-        classes = classes.reshape([-1] + [1] * (indices.rank - axis))
-    hot = r.op("Equal", indices.cast(INT32).expand(axis), classes)
-    is_plain = on.const is not None and off.const is not None and on.const == 1 and off.const == 0
-    return hot.cast(on.dtype) if is_plain else r.select(hot, on, off)
 
 
 @STAGE.rule("BatchMatMul", "BatchMatMulV2")
@@ -66,44 +41,9 @@ def reduction(r: Rewrite, x: Tensor, axes: Tensor) -> Tensor | None:
         return x
     if r.node.op != "Mean" or is_float(x.dtype):
         return None
-    total = r.op("Sum", x, axes, keep_dims=r.attrs["keep_dims"])
+    total = r.op("Sum", x.cast(INT32) if x.dtype.itemsize < INT32.itemsize else x, axes, keep_dims=r.attrs["keep_dims"])
     count = r.op("Size", x) // r.op("Maximum", r.op("Size", total), 1)
-    return r.op("Div", total, count.cast(x.dtype))
-
-
-@STAGE.rule("Gather", "GatherV2")
-def gather(r: Rewrite, x: Tensor, indices: Tensor, axis: Tensor | None = None) -> Tensor | None:
-    batch_dims = r.attrs.get("batch_dims", 0)
-    if x.dtype == STRING and not batch_dims and (axis is None or axis.constant("axis") == 0):
-        rows = r.op("GatherNd", x, indices.reshape([-1, 1]))
-        return rows.reshape(r.concat(r.op("Shape", indices), r.op("Shape", x).rows(1)))
-    if not batch_dims or axis is None:
-        return None
-    return _batched_gather(
-        r, x, indices, int(axis.constant("axis")) % x.rank, batch_dims + indices.rank * (batch_dims < 0)
-    )
-
-
-def _batched_gather(r: Rewrite, x: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Tensor:
-    """The wasm backend gets batch_dims wrong, so the batches are laid end to end."""
-    sizes, others = x.sizes(), [index for index in range(batch_dims, x.rank) if index != axis]
-    batches = math.prod(sizes[:batch_dims])  # type: ignore[arg-type]
-    rows = x.transpose([*range(batch_dims), axis, *others]).reshape(
-        [batches * sizes[axis], *(sizes[i] for i in others)]
-    )
-    starts = (r.range(batches) * sizes[axis]).reshape([*sizes[:batch_dims], *[1] * (indices.rank - batch_dims)])
-    order = list(range(indices.rank + len(others)))
-    before_axis = slice(indices.rank, indices.rank + axis - batch_dims)
-    order[batch_dims : before_axis.stop] = order[before_axis] + order[batch_dims : indices.rank]
-    return r.op("GatherV2", rows, indices.cast(INT32) + starts, 0).transpose(order)
-
-
-@STAGE.rule("StridedSlice")
-def strided_slice(r: Rewrite, x: Tensor, *bounds: Tensor) -> Tensor | None:
-    """Converters from ONNX write "to the end" as the largest int64."""
-    if bounds[0].dtype == INT32:
-        return None
-    return r.again(x, *(b if b.const is None else r.tensor(np.clip(b.const, *_INT32_RANGE)) for b in bounds))
+    return r.op("Div", total, count.cast(total.dtype)).cast(x.dtype)
 
 
 @STAGE.rule("Pad", "PadV2", "MirrorPad")
@@ -126,16 +66,42 @@ def float_range(r: Rewrite, start: Tensor, limit: Tensor, step: Tensor) -> Tenso
     return r.range(count).cast(start.dtype) * step + start
 
 
-@STAGE.rule("NonMaxSuppressionV5")
-def soft_suppression(r: Rewrite, boxes: Tensor, scores: Tensor, most: Tensor, *rest: Tensor) -> list[Tensor] | None:
-    """TF.js neither pads nor counts."""
-    if not r.attrs["pad_to_max_output_size"] and 2 not in r.used_outputs:
-        return None
-    indices = r.again(boxes, scores, most, *rest, pad_to_max_output_size=False)
-    results, count = [indices, indices.output(1, scores.dtype)], r.op("Size", indices)
-    if r.attrs["pad_to_max_output_size"]:
-        results = [r.concat(part, r.op("Fill", [most - count], np.zeros((), part.dtype))) for part in results]
+@STAGE.rule(*(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)))
+def suppression(
+    r: Rewrite, boxes: Tensor, scores: Tensor, most: Tensor, overlap: Tensor, *rest: Tensor
+) -> list[Tensor]:
+    """TF.js also drops a box at exactly the allowed overlap, heeds that limit in soft mode, and does not pad."""
+    overlap = r.op("Minimum", overlap * (1 + 2**-23) + 1e-30, 1)
+    if r.node.op.endswith("V5"):
+        overlap = r.select(r.op("Greater", rest[1], 0), 1, overlap)
+        indices = r.op(r.node.op, boxes, scores, most, overlap, *rest)
+        results = [indices, indices.output(1, scores.dtype)]
+    else:
+        results = [r.op(r.node.op.replace("V4", "V3"), boxes, scores, most, overlap, *rest)]
+    count = r.op("Size", results[0])
+    if r.attrs.get("pad_to_max_output_size"):
+        results = [r.concat(part, r.op("Fill", [most - count], zero_of(part.dtype))) for part in results]
     return [*results, count]
+
+
+@STAGE.rule("Cumsum", "Cumprod")
+def running_total(r: Rewrite, x: Tensor, axis: Tensor) -> Tensor | None:
+    """TF.js misreads a negative axis."""
+    if axis.const is not None and axis.const >= 0:
+        return None
+    return r.again(x, axis.cast(INT32) % r.op("Rank", x))
+
+
+@STAGE.rule("DenseBincount")
+def dense_bincount(r: Rewrite, *inputs: Tensor) -> Tensor | None:
+    """TF.js ignores binary_output for a vector."""
+    return r.op("Minimum", r.again(*inputs), 1) if r.attrs["binary_output"] else None
+
+
+@STAGE.rule("TensorListReserve")
+def reserve(r: Rewrite, element_shape: Tensor, length: Tensor) -> Tensor:
+    """TF.js starts it empty, so a list that is not filled to its end would come out short."""
+    return r.op("TensorListResize", r.again(element_shape, length), length)
 
 
 def _fitted(r: Rewrite, x: Tensor, rank: int, length: int) -> Tensor:
@@ -178,9 +144,15 @@ def multinomial(r: Rewrite, logits: Tensor, count: Tensor) -> Tensor:
     return r.op("ArgMax", noisy, 2, output_type=r.attrs["output_dtype"])
 
 
+@STAGE.rule("StringSplit")
+def split_strings(r: Rewrite, strings: Tensor, delimiter: Tensor) -> None:
+    if splits_characters(delimiter.const):
+        raise InexpressibleError("into bytes, which TF.js garbles unless they are whole characters")
+
+
 @STAGE.rule("LookupTableFindV2")
 def lookup(r: Rewrite, table: Tensor, keys: Tensor, default: Tensor) -> Tensor:
     """TF.js flattens the keys, and fails when there are none: hence the spare key."""
-    spare = np.array([b"" if keys.dtype == STRING else 0], keys.dtype)
+    spare = zero_of(keys.dtype).reshape(1)
     found = r.again(table, r.concat(keys.reshape([-1]), spare), default).rows(0, -1)
     return found.reshape(r.op("Shape", keys))

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from modelport.formats.tfjs.rewrites.context import InexpressibleError, Rewrite, Size, Stage, Tensor
+from modelport.formats.tfjs.rewriting import zero_of
 from modelport.graph.dtypes import FLOAT32, INT32, is_float
 
 STAGE = Stage(
@@ -16,8 +17,9 @@ STAGE = Stage(
     BatchToSpace=lambda r, x, crops: r.op("BatchToSpaceND", x, [r.attrs["block_size"]] * 2, crops),
     BiasAddV1=lambda r, x, bias: x + bias,
     Conj=lambda r, z: r.op("Complex", _part(r, "Real", z), -_part(r, "Imag", z), Tout=z.dtype),
-    Empty=lambda r, shape: r.op("Fill", shape, np.zeros((), r.attrs["dtype"])),
+    Empty=lambda r, shape: r.op("Fill", shape, zero_of(r.attrs["dtype"])),
     Erfc=lambda r, x: 1 - r.op("Erf", x),
+    EuclideanNorm=lambda r, x, axes: r.op("Sqrt", r.op("Sum", x * x, axes, keep_dims=r.attrs["keep_dims"])),
     Inv=lambda r, x: r.op("Reciprocal", x),
     L2Loss=lambda r, x: r.op("Sum", r.op("Square", x).reshape([-1]), 0) * 0.5,
     MulNoNan=lambda r, x, y: _zero_where_zero(r, y, x * y),
@@ -58,12 +60,6 @@ def truncate_div(r: Rewrite, x: Tensor, y: Tensor) -> Tensor:
         return r.op("Div", x, y)
     quotient = x / y
     return r.op("Sign", quotient) * r.op("Floor", r.op("Abs", quotient))
-
-
-@STAGE.rule("TopK")
-def top_k(r: Rewrite, x: Tensor) -> tuple[Tensor, Tensor]:
-    values = r.op("TopKV2", x, r.attrs["k"])
-    return values, values.output(1, INT32)
 
 
 @STAGE.rule("MaxPoolV2")
@@ -173,9 +169,9 @@ def dynamic_partition(r: Rewrite, data: Tensor, partitions: Tensor) -> list[Tens
 @STAGE.rule("DynamicStitch", "ParallelDynamicStitch")
 def dynamic_stitch(r: Rewrite, indices: list[Tensor], parts: list[Tensor]) -> Tensor:
     rest = r.op("Shape", parts[0]).rows(indices[0].rank)
-    rows = r.concat(*(positions.reshape([-1]) for positions in indices), np.int32([]))
+    rows = r.concat(*(positions.reshape([-1]) for positions in indices), np.zeros(0, INT32))
     shape = r.concat([r.op("Max", r.concat(rows, [-1]), 0) + 1], rest)
-    stitched = r.op("Fill", shape, np.zeros((), parts[0].dtype))
+    stitched = r.op("Fill", shape, zero_of(parts[0].dtype))
     for positions, part in zip(indices, parts, strict=True):  # One by one, because later parts win.
         flat = part.reshape(r.concat([r.op("Size", positions)], rest))
         stitched = r.op("TensorScatterUpdate", stitched, positions.reshape([-1, 1]), flat)
@@ -185,10 +181,14 @@ def dynamic_stitch(r: Rewrite, indices: list[Tensor], parts: list[Tensor]) -> Te
 @STAGE.rule("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def fake_quant(r: Rewrite, x: Tensor, *bounds: Tensor) -> Tensor:
     """TF.js lists the second of these, but passes its input through."""
-    low, high = bounds or (r.tensor(float(r.attrs[name])) for name in ("min", "max"))
-    first, last = int(r.attrs["narrow_range"]), 2 ** r.attrs["num_bits"] - 1
-    step = (high - low) / (last - first)
+    low, high = bounds or [r.tensor(float(r.attrs[name])) for name in ("min", "max")]
+    first, last = int(r.attrs["narrow_range"]), (1 << int(r.attrs["num_bits"])) - 1
+    span = high - low
+    step = span / (last - first)
     zero = r.op("Floor", r.op("ClipByValue", first - r.op("DivNoNan", low, step), first, last) + 0.5)
     low, high = (first - zero) * step, (last - zero) * step
     clipped = r.op("Maximum", r.op("Minimum", x, high), low)
-    return r.op("Floor", (clipped - low) * r.op("DivNoNan", 1, step) + 0.5) * step + low
+    # In TensorFlow's own order of operations, which decides the values that lie halfway.
+    inverse = r.op("DivNoNan", last - first, span)
+    levels = r.op("DivNoNan", clipped - low, step) if "PerChannel" in r.node.op else (clipped - low) * inverse
+    return r.op("Floor", levels - r.op("Floor", 0.5 - low * inverse) + 0.5) * step

@@ -7,7 +7,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from modelport.formats.tfjs.rewrites.context import Rewrite, Stage, Tensor
+from modelport.formats.tfjs.rewrites.context import InexpressibleError, Rewrite, Stage, Tensor
 from modelport.graph.dtypes import FLOAT32, INT32, DType, is_float
 
 DIVISION, WIDTHS = Stage(), Stage()
@@ -24,7 +24,7 @@ def is_narrow_integer(dtype: DType) -> bool:
 
 def _magnitude(r: Rewrite, x: Tensor) -> Tensor:
     # TF.js's Abs goes through float32, which loses large integers.
-    return r.op("Abs", x) if is_float(x.dtype) else r.op("Maximum", x, -x)
+    return r.op("Abs", x) if is_float(x.dtype) else r.op("Maximum", x, 0 - x)
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -64,13 +64,13 @@ def remainder(r: Rewrite, x: Tensor, y: Tensor) -> Tensor:
 def _wrapped(x: Tensor, dtype: DType) -> Tensor:
     lowest = int(np.iinfo(dtype).min)
     wide = x.cast(INT32)
-    levels = 256**dtype.itemsize
+    levels = 1 << 8 * dtype.itemsize
     return ((wide - lowest) % levels + lowest if lowest else wide % levels).cast(dtype)
 
 
 def _rounded(r: Rewrite, x: Tensor, dtype: DType) -> Tensor:
     """To the nearest float16 or bfloat16: a multiple of the spacing at that magnitude."""
-    info, wide = ml_dtypes.finfo(dtype), x.cast(FLOAT32)
+    info, wide = ml_dtypes.finfo(dtype), x.cast(FLOAT32)  # type: ignore[no-untyped-call]
     # Not all backends keep subnormal float32, so the spacing stays above them.
     size = r.op("ClipByValue", r.op("Abs", wide), max(float(info.tiny), 2.0**-110), min(float(info.max), 2.0**127))
     spacing = r.op("Pow", 2, r.op("Floor", r.op("Log", size) / math.log(2)) - info.nmant)
@@ -84,8 +84,10 @@ def cast(r: Rewrite, x: Tensor) -> Tensor | None:
     target = r.attrs["DstT"]
     if x.dtype == target:
         return x
-    if x.dtype.kind == "b" or x.dtype.kind == "c":
+    if x.dtype.kind in "bc":
         return None
+    if r.attrs["Truncate"] and is_float(target):
+        raise InexpressibleError("that truncates")
     if is_narrow_integer(target) and not (x.dtype.kind in "iu" and np.can_cast(x.dtype, target)):
         return _wrapped(x, target)
     return _rounded(r, x, target) if is_float(target) and target.itemsize < FLOAT32.itemsize else None
