@@ -79,12 +79,11 @@ chain(
     (1, 7, 9, 2),
     "L.timeDistributed({layer: L.resizing({height: 9, width: 4, interpolation: 'nearest', cropToAspectRatio: true})})",
 )
-chain((8, 9, 2), "L.reLU()", "L.centerCrop({height: 4, width: 8})")
-chain((8, 9, 2), "L.reLU()", "L.centerCrop({height: 8, width: 4})")
-chain((3, 9, 2), "L.reLU()", "L.centerCrop({height: 6, width: 6})")
-chain(TOKENS, "L.reLU()", "L.categoryEncoding({numTokens: 8, outputMode: 'count'})")
-chain(TOKENS, "L.reLU()", "L.categoryEncoding({numTokens: 8, outputMode: 'multiHot'})")
-chain(TOKENS[:, :1], "L.reLU()", "L.categoryEncoding({numTokens: 8, outputMode: 'oneHot'})")
+chain((8, 9, 2), "L.permute({dims: [1, 2, 3]})", "L.centerCrop({height: 4, width: 8})")
+chain((8, 9, 2), "L.permute({dims: [1, 2, 3]})", "L.centerCrop({height: 8, width: 4})")
+chain(TOKENS, "L.permute({dims: [1]})", "L.categoryEncoding({numTokens: 8, outputMode: 'count'})")
+chain(TOKENS, "L.permute({dims: [1]})", "L.categoryEncoding({numTokens: 8, outputMode: 'multiHot'})")
+chain(TOKENS[:, :1], "L.permute({dims: [1]})", "L.categoryEncoding({numTokens: 8, outputMode: 'oneHot'})")
 for merge in ("add()", "multiply()", "average()", "maximum()", "minimum()", "concatenate({axis: 1})"):
     BUILT[merge] = [(2, 3)] * 3, f"(...all) => L.{merge}.apply(all)"
 BUILT["dot"] = [(4,)] * 2, "(a, b) => L.dot({axes: -1, normalize: true}).apply([a, b])"

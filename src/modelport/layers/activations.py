@@ -8,8 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from modelport.layers.settings import Settings, folded
-from modelport.layers.tensors import cast as cast_to
-from modelport.layers.tensors import move_axis, op, rank, reduce, select, size, split, with_rank
+from modelport.layers.tensors import cast, move_axis, op, rank, reduce, select, size, split, with_rank
 from modelport.layers.topology import Spec, read_spec
 from modelport.ops.authoring import Tensor
 
@@ -77,7 +76,7 @@ def sparsemax(x: Tensor, axis: int = -1) -> Tensor:
     x = move_axis(x, axis, -1)
     count = size(x, -1)
     totals = op("Cumsum", op("TopKV2", x, count), rank(x) - 1) - 1
-    ranks = with_rank(cast_to(x.maker.one("Range", 1, count + 1, 1), x.dtype), rank(x), 0)
+    ranks = with_rank(cast(x.maker.one("Range", 1, count + 1, 1), x.dtype), rank(x), 0)
     # The running mean rises while elements belong to the support, so its peak is the threshold.
     return move_axis(op("Relu", x - reduce("Max", totals / ranks, [-1], keep=True)), -1, axis)
 

@@ -11,7 +11,7 @@ from modelport.layers.custom import registered_layers
 from modelport.layers.families.op_layers import keras_operation
 from modelport.layers.layer import Builtin, builtin_layers
 from modelport.layers.settings import folded
-from modelport.layers.topology import INPUT_LAYER, Spec
+from modelport.layers.topology import Spec
 from modelport.ops.authoring import Tensor
 
 
@@ -54,7 +54,7 @@ class Definitions:
 
     def has_weights(self, spec: Spec) -> bool:
         entry = self.builtin(spec)
-        if spec.class_name in (INPUT_LAYER, "Lambda"):
+        if spec.class_name == "Lambda":
             return False
         if entry is None or self.custom(spec) or isinstance(spec.settings.get("activation"), dict):
             return True
@@ -62,7 +62,7 @@ class Definitions:
 
     def lack(self, spec: Spec) -> Lack | None:
         """What can be told without the layer's inputs."""
-        if spec.network or spec.class_name == INPUT_LAYER or self.custom(spec):
+        if spec.network or self.custom(spec):
             return None
         return self._builtin_lack(spec) or (self.lack(spec.wrapped) if spec.wrapped else None)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from modelport.errors import FormatError, InputError, UnsupportedError
-from modelport.graph.dtypes import BOOL, FLOAT32
+from modelport.graph.dtypes import BOOL, FLOAT32, DType
 from modelport.graph.ir import Shape
 from modelport.graph.weights import Weight
 from modelport.layers.connections import Call, Link, leaves
@@ -100,7 +100,9 @@ class Expansion:
             results[spec.name, index] = self._call(spec, spec.calls[index].mapped(find), name, counts[spec.name], place)
         return {link: find(link) for link in leaves(network.outputs)}
 
-    def apply_wrapped(self, wrapper: Layer, spec: Spec, inputs: Sequence[Tensor], masks: Sequence[Any]) -> Layered:
+    def apply_wrapped(
+        self, wrapper: Layer, spec: Spec, inputs: Sequence[Tensor], masks: Sequence[Tensor | None]
+    ) -> Layered:
         self.masks.update(zip(inputs, masks, strict=False))
         place = _Place(f"{wrapper.name}/", wrapper.training, wrapper.pool)
         if spec.network:
@@ -115,11 +117,11 @@ class Expansion:
         return outputs, [self.masks.get(y) for y in outputs]
 
     def _entering(self, input_layer: Spec, x: Tensor) -> Tensor:
-        if x in self._lacks or "dtype" not in input_layer.config or input_layer.config["dtype"] is None:
+        if x in self._lacks or input_layer.settings.get("dtype") is None:
             return x
         return self._cast(x, input_dtype(input_layer))
 
-    def _cast(self, x: Tensor, dtype: Any) -> Tensor:
+    def _cast(self, x: Tensor, dtype: DType) -> Tensor:
         y = cast(x, dtype)
         self.masks[y] = self.masks.get(x)
         return y
@@ -180,7 +182,7 @@ class Expansion:
             outputs, keeps_mask = _run_builtin(entry, layer, inputs), entry.keeps_mask
         masks = [layer.output_masks.get(y, layer.mask if keeps_mask else None) for y in outputs]
         # An output may be an input itself, whose own mask must stay as it is.
-        outputs = [Tensor(y.maker, y.ref, y.dtype, y.shape, y.lowered) for y in outputs]
+        outputs = [replace(y) for y in outputs]
         self.masks.update(zip(outputs, masks, strict=True))
         return outputs
 
@@ -201,9 +203,7 @@ class Expansion:
             copies = [self.maker.one("Identity", outputs[0], name=name, after=updates)]
         else:
             copies = self.maker.op("IdentityN", outputs, name=name, after=updates)
-        copies = [
-            Tensor(y.maker, copy.ref, y.dtype, y.shape, y.lowered) for copy, y in zip(copies, outputs, strict=True)
-        ]
+        copies = [replace(y, ref=copy.ref) for copy, y in zip(copies, outputs, strict=True)]
         for copy, y in zip(copies, outputs, strict=True):
             self.masks[copy] = self.masks.get(y)
             if y in self._lacks:
@@ -219,6 +219,8 @@ def _run_builtin(entry: Builtin, layer: Layer, inputs: Sequence[Tensor]) -> list
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # A config is arbitrary JSON, and only the settings that real files get wrong are checked by name.
         raise FormatError(f"its config does not fit its inputs ({type(error).__name__}: {error})") from error
+    if result == []:
+        raise FormatError("it has no outputs")
     return result if isinstance(result, list) else [result]
 
 

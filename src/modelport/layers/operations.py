@@ -210,7 +210,7 @@ def get_item(maker: GraphMaker, x: Any, slice_spec: Any, var: None = None) -> Te
     key = slice_spec if isinstance(slice_spec, list) else [slice_spec]
     if any(isinstance(item, list | np.ndarray) or (isinstance(item, Tensor) and item.shape != ()) for item in key):
         raise UnsupportedError("indexing by an array is not supported")
-    return tensors.index(tensor(maker, x), key) if key else x
+    return tensors.index(tensor(maker, x), key or [...])
 
 
 def take(maker: GraphMaker, x: Any, indices: Any, axis: int | None = None) -> Tensor:

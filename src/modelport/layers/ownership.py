@@ -53,7 +53,7 @@ def assign_weights(model: Spec, weights: Mapping[str, Weight], has_weights: Call
     by_class = _by_class_name(model, entries, has_weights) if all(entry.positional for entry in entries) else None
     if by_class is None:
         return ownership
-    owners = [model for model in model.walk() if not model.members and has_weights(model)]
+    owners = [spec for spec in model.walk() if not spec.members and has_weights(spec)]
     if not ownership.unowned and all(owner in ownership.owned for owner in owners):
         disputed = [o.name for o in owners if _weights(by_class.get(o, ())) != _weights(ownership.owned[o])]
         if disputed:

@@ -140,8 +140,8 @@ class Pool:
         entries = [entry for entry in self.entries if not scopes or list(entry.scopes[-len(scopes) :]) == scopes]
         names = (leaf, _OTHER_NAMES.get(leaf))
         exact = [entry for entry in entries if entry.leaf in names]
-        if exact and scopes == [] and any(not entry.scopes for entry in exact) and not exact[0].positional:
-            exact = [entry for entry in exact if not entry.scopes]
+        # The layer's own `kernel` goes before that of a layer inside it.
+        exact = [entry for entry in exact if list(entry.scopes) == scopes] or exact
         return exact or [entry for entry in entries if unnumbered(entry.leaf)[0] in names] or self.ledger.unowned(path)
 
 

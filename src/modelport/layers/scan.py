@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import Any
 
 from modelport.graph.dtypes import INT32
 from modelport.graph.ir import EQUIVALENT_ATTR, FunctionRef
@@ -27,7 +28,9 @@ def scan(
         return _loop(cell, [projected, *masks], weights, rest[: len(states)], keep_steps)
 
     native = cell.native_attrs()
-    marks = {EQUIVALENT_ATTR: FunctionRef(NATIVE_OP, native | {"keep_steps": keep_steps})} if native else {}
+    marks: dict[str, Any] = (
+        {EQUIVALENT_ATTR: FunctionRef(NATIVE_OP, native | {"keep_steps": keep_steps})} if native else {}
+    )
     function = maker.function("recurrence", arguments, whole)
     results = maker.op("PartitionedCall", arguments, Tout=[x.dtype] * (len(states) + keep_steps), f=function, **marks)
     shapes = [dims(state) for state in states] + [(dims(x)[0], *dims(states[0]))]

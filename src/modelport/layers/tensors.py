@@ -22,7 +22,9 @@ def op(name: str, x: Tensor, /, *inputs: Any, **attrs: Any) -> Tensor:
 
 def dims(x: Tensor) -> tuple[int | None, ...]:
     if x.shape is None:
-        raise UnsupportedError("the rank of its input is not known")
+        raise UnsupportedError(
+            "the rank of its input is not known; if that comes from a custom op, declare its outputs="
+        )
     return x.shape
 
 

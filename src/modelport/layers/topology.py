@@ -85,7 +85,7 @@ def read_spec(entry: Any, limits: Limits, default_name: str = "", depth: int = 0
             raise FormatError(f"model {spec.name!r} has no layers")
         members = [read_spec(member, limits, f"_{index}", depth + 1) for index, member in enumerate(entries)]
         spec.network = _functional(spec, members) if "output_layers" in settings else _sequential(spec, members, fields)
-    elif isinstance(settings.get("layer"), dict):
+    elif isinstance(settings.get("layer"), dict) and "class_name" in Settings(settings.get("layer")):
         spec.wrapped = read_spec(settings.get("layer"), limits, default_name, depth + 1)
     return spec
 

@@ -89,7 +89,7 @@ def convolve(x: Tensor, kernel: Tensor, window: Window, *, depthwise: bool = Fal
     # TensorFlow's other CPU kernels refuse or ignore dilations.
     if max(window.strides) > 1:
         return op(name, x, _dilate(kernel, window), **window.undilated().attrs())
-    function = x.maker.function("dilated_convolution", [x, kernel], lambda *both: [_in_blocks(name, *both, window)])
+    function = x.maker.function("dilated_convolution", [x, kernel], lambda x, taps: [_in_blocks(name, x, taps, window)])
     return x.maker.one(
         "PartitionedCall",
         [x, kernel],
@@ -140,7 +140,8 @@ def convolution(layer: Layer, x: Tensor) -> Tensor:
             y = concat([convolve(part, taps, window) for part, taps in pairs], -1)
         else:
             y = convolve(x, kernel, window)
-        return add_bias(layer, y, filters)
+        # TensorFlow would fuse a BiasAdd into a kernel that has no groups.
+        return add_bias(layer, y, filters, fusable=groups == 1)
 
     def over_samples(x: Tensor) -> Tensor:
         return channels_last(layer, x, compute)

@@ -20,12 +20,12 @@ _AUGMENTATIONS = """
 """
 
 
-def add_bias(layer: Layer, x: Tensor, count: int | None) -> Tensor:
+def add_bias(layer: Layer, x: Tensor, count: int | None, *, fusable: bool = True) -> Tensor:
     """Along the last axis."""
     if not layer.settings.flag("use_bias", True):
         return x
     bias = layer.weight("bias", [count])
-    return op("BiasAdd", x, bias) if rank(x) > 1 else x + bias
+    return op("BiasAdd", x, bias) if fusable and rank(x) > 1 else x + bias
 
 
 @builtin("Dense", weights=True, keeps_mask=True)
@@ -76,7 +76,7 @@ def random_in_training(layer: Layer, x: Tensor) -> Tensor:
     return x
 
 
-@builtin("ActivityRegularization", keeps_mask=True, any_dtype=True)
+@builtin("ActivityRegularization", "InputLayer", keeps_mask=True, any_dtype=True)
 def unchanged(_: Layer, x: Tensor) -> Tensor:
     return x
 

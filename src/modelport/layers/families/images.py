@@ -155,10 +155,8 @@ def center_crop(layer: Layer, x: Tensor) -> Tensor:
 
 def _javascript_crop(layer: Layer, x: Tensor, target: Sequence[int], margin: Size) -> Tensor:
     """TF.js hands `cropAndResize` a box that is slightly too large, so some rows and columns are skipped."""
-    if not isinstance(margin, int):
-        raise UnsupportedError("its input's height and width must be known")
-    if margin < 0:
-        return resize(x, target, half_pixel_centers=False)
+    if not isinstance(margin, int) or margin < 0:
+        raise UnsupportedError("its input must have a fixed size, no smaller than the crop")
     layer.expansion.limits.enforce("folded_bytes", 8 * sum(target), f"the indices of {layer.spec}")
     for axis, wanted in enumerate(target, 1):
         length = dims(x)[axis] or 0

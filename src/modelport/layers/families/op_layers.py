@@ -19,7 +19,7 @@ from modelport.layers.activations import ACTIVATIONS, log_softmax, relu, softmax
 from modelport.layers.layer import Builtin, Layer, builtin
 from modelport.layers.operations import Operation, on_floats
 from modelport.layers.settings import folded
-from modelport.layers.tensors import op, select
+from modelport.layers.tensors import op, rank, select
 from modelport.layers.topology import Spec
 from modelport.ops.authoring import Tensor
 
@@ -143,7 +143,7 @@ _KERAS: dict[str, Operation | Function] = {
     "concatenate": ops.concat,
     "copy": ops.tensor,
     "cumsum": lambda maker, x, axis=None: ops.cumulative_sum(maker, x, axis),
-    "dot": lambda maker, x, y: ops.tensordot(maker, x, y, [-1, -min(ops.rank(ops.tensor(maker, y)), 2)]),
+    "dot": lambda maker, x, y: ops.tensordot(maker, x, y, [-1, -min(rank(ops.tensor(maker, y)), 2)]),
     "einsum": ops.einsum,
     "flip": ops.reverse,
     "floordivide": ops.binary("FloorDiv"),
