@@ -59,9 +59,10 @@ def test_a_converted_tfjs_model_can_be_fine_tuned(tmp_path, name):
         with tf.GradientTape() as tape:
             output, *_ = serve(**{key: tf.constant(x) for key, x in inputs.items()}).values()
             loss = tf.reduce_mean((output - np.abs(floats(*output.shape))) ** 2)
-        gradients, _ = tf.clip_by_global_norm(list(map(tf.convert_to_tensor, tape.gradient(loss, variables))), 1e-9)
+        gradients = list(map(tf.convert_to_tensor, tape.gradient(loss, variables)))
+        rate = 3e-3 / tf.linalg.global_norm(gradients)
         for variable, gradient in zip(variables, gradients, strict=True):
-            variable.assign_sub(3e6 * gradient)
+            variable.assign_sub(rate * gradient)
         losses.append(float(loss))
     assert losses == sorted(losses, reverse=True) and losses[-1] < losses[0]
     tf.saved_model.save(loaded, str(tmp_path / "tuned"), signatures=serve)
@@ -162,6 +163,14 @@ def test_reference_variables_become_resources(tmp_path):
         model.save(tmp_path / "frozen.pb")
     model.save(tmp_path / "frozen.pb", signature="read")
     assert run_frozen(tmp_path / "frozen.pb", {}, ["total"])["total"].tolist() == [4, 2]
+
+
+def test_an_unused_asset_does_not_prevent_freezing(tmp_path):
+    (tmp_path / "notes.txt").write_text("unread")
+    notes, scale = tf.saved_model.Asset(tmp_path / "notes.txt"), tf.Variable(2.0)
+    save_tf2(tmp_path / "source", lambda x: {"y": x * scale}, tf.TensorSpec([None, 3]), notes=notes, scale=scale)
+    modelport.load(tmp_path / "source").save(tmp_path / "frozen.pb")
+    assert_same_results(run_frozen(tmp_path / "frozen.pb", {"x": X}, ["y"]), {"y": 2 * X})
 
 
 def test_an_inner_tensor_as_input(tmp_path):

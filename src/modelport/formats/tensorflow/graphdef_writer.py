@@ -10,14 +10,15 @@ from modelport.errors import InputError
 from modelport.formats.package import Package
 from modelport.formats.tensorflow import messages, names
 from modelport.formats.tensorflow.draft import Draft, flat_draft, group_initializers, valid_name
-from modelport.formats.tensorflow.encoding import encode_graph, refuse, serialized
+from modelport.formats.tensorflow.encoding import encode_graph, refuse, schema_of, serialized
 from modelport.formats.tensorflow.frozen import TABLE_INIT_NODE, describe_model
 from modelport.formats.tensorflow.restore import VARIABLE_OPS
 from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.dtypes import STRING, as_strings
 from modelport.graph.freezing import freeze_variables
-from modelport.graph.ir import DEFAULT_SIGNATURE, Node, Ref
-from modelport.graph.traversal import all_nodes
+from modelport.graph.ir import DEFAULT_SIGNATURE, Graph, Node, Ref, resource_name
+from modelport.graph.pruning import prune
+from modelport.graph.traversal import all_nodes, called_functions, ordered, reachable
 
 _TARGET = "a frozen GraphDef"
 
@@ -27,7 +28,7 @@ def write(package: Package, path: Path) -> None:
     if not package.signatures:
         raise InputError(f"the model has no signature, so nothing says which part of it to write as {_TARGET}")
     draft = flat_draft(package.graph, package.signatures, _TARGET)
-    draft = flat_draft(freeze_variables(draft.graph), draft.signatures, _TARGET)
+    draft = flat_draft(freeze_variables(_without_idle_initializers(draft)), draft.signatures, _TARGET)
     obstacles = {
         "a variable that changes or was never saved": [n.name for n in all_nodes(draft.graph) if n.op in VARIABLE_OPS],
         "a table that is filled from a file": [
@@ -42,6 +43,25 @@ def write(package: Package, path: Path) -> None:
     message = messages.new("GraphDef")
     encode_graph(message, replace(draft.graph, nodes=nodes), _TARGET)
     path.write_bytes(serialized(message, _TARGET))
+
+
+def _without_idle_initializers(draft: Draft) -> Graph:
+    """An init op often sets a variable that nothing reads, such as an asset's path, which must not prevent freezing."""
+    graph = draft.graph
+    used = reachable(graph, (ref.node for ref in draft.outputs()), set(draft.inputs()))
+    steps = ordered(graph.nodes, graph.initializers)
+    assigned = {
+        node.name: resource_name(graph.nodes[node.inputs[0].node])
+        for node in steps
+        if node.op in ("Assign", "AssignVariableOp") and graph.nodes[node.inputs[0].node].op in VARIABLE_OPS
+    }
+    read = {resource_name(node) for node in used if node.op in VARIABLE_OPS}
+    fillers = [node.name for node in steps if node.op != "NoOp" and not schema_of(node).outputs]
+    fillers = [name for name in fillers if name not in assigned]
+    read.update(resource_name(node) for node in ordered(graph.nodes, fillers) if node.op in VARIABLE_OPS)
+    if not assigned or not read.isdisjoint(assigned.values()) or any(any(called_functions(node)) for node in steps):
+        return graph
+    return prune(replace(graph, initializers=tuple(fillers)), draft.signatures)
 
 
 def _named_by_keys(draft: Draft) -> Draft:

@@ -1,4 +1,4 @@
-"""Writes a SavedModel as one flat graph with a saver, which TensorFlow 1 and 2, TF Serving and TFLite all load."""
+"""Writes a SavedModel as one flat graph with a saver, which TensorFlow 1 and 2 and the TFLite converter all load."""
 
 from __future__ import annotations
 
