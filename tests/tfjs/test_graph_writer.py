@@ -139,6 +139,22 @@ def test_awkward_names_labels_and_changed_weights_survive(tmp_path):
     assert (list(read_back.run({"in put": X})), read_back.labels) == (["a:1", "scale"], ["émeu", "yak"])
 
 
+def test_an_input_with_a_default_stays_optional(tmp_path):
+    nodes = [placeholder("x", -1, 16), node("gain", "PlaceholderWithDefault", "two"), node("y", "Mul", "x", "gain")]
+    signature = {"inputs": {name: {"name": name} for name in ("x", "gain")}}
+    modelport.load(write_graph(tmp_path, nodes, {"two": np.float32(2)}, signature=signature)).save(
+        tmp_path / "web", "tfjs"
+    )
+    jobs = [job(tmp_path / "web", inputs, ["y"]) for inputs in ({"x": X}, {"x": X, "gain": 3.0})]
+    np.testing.assert_array_equal([results["cpu"][0] for results in run_jobs(tmp_path, jobs)], [2 * X, 3 * X])
+
+
+def test_an_op_that_python_overrides_is_refused(tmp_path):
+    path = write_graph(tmp_path, [placeholder("x", 2), node("y", "Neg", "x")])
+    with pytest.raises(UnsupportedError, match=r"Neg \(defined in Python\)"):
+        modelport.load(path, ops={"Neg": lambda x: x}).save(tmp_path / "web", "tfjs")
+
+
 def test_constants_that_decide_an_answer_are_not_quantized(tmp_path):
     nodes = [placeholder("x", -1, 64), node("scaled", "Mul", "x", "scale"), node("y", "Greater", "scaled", "limits")]
     weights = {name: RANDOM.normal(size=64).astype(np.float32) for name in ("scale", "limits")}
@@ -157,6 +173,8 @@ def test_a_keras_3_model_that_tfjs_could_not_load_as_layers(tmp_path):
     model = keras.Model(tokens, keras.layers.Dense(3, activation="gelu")(keras.layers.GRU(4)(x)))
     model.export(tmp_path / "saved", verbose=False)
     modelport.load(tmp_path / "saved").save(tmp_path / "web", "tfjs", signature="serve")
+    stored = sum(weight.size for weight in modelport.load(tmp_path / "web").weights.values())
+    assert stored < model.count_params() + 150  # Not once for the loop and once for its body.
     given = np.int32([[1, 2, 3, 0, 0], [8, 7, 6, 5, 4]])
     (from_tfjs,) = in_tfjs(tmp_path / "web", {"tokens": given}, ["output_0"])
     for result in (from_tfjs, modelport.load(tmp_path / "web").run(given)["output_0"]):

@@ -39,10 +39,10 @@ def write(
     assert package.graph is not None
     packing = Packing(quantize, shard_size)
     signature = package.signatures[choose_signature(package.signatures, None)]
-    refusals, limits = Refusals(), engine_options.limits
+    refusals = Refusals()
     graph, inputs, outputs = _with_own_ends(package.graph, signature)
-    graph = make_stateless(graph, inputs.values(), outputs.values(), limits, refusals)
-    translator = Translator(graph, limits, refusals, scale_kernels=quantize != "uint8")
+    graph = make_stateless(graph, inputs.values(), outputs.values(), engine_options, refusals)
+    translator = Translator(graph, engine_options.limits, refusals, scale_kernels=quantize != "uint8")
     ends = [*inputs.values(), *outputs.values()]
     nodes, facts, _ = translator.translate(graph.nodes, [*ends, *graph.initializers])
     refusals.raise_if_any()

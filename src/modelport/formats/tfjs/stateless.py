@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
+from modelport.engine.options import EngineOptions
 from modelport.formats.tfjs.refusals import Refusals
 from modelport.formats.tfjs.simplifying import without_detours
 from modelport.formats.tfjs.tables import with_static_tables
@@ -17,7 +18,6 @@ from modelport.graph.pruning import prune
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import ordered, reachable
 from modelport.graph.weights import Weight
-from modelport.limits import Limits
 
 _CHANGES_STATE = re.compile(
     r"Assign|ResourceScatter|ResourceStridedSliceAssign|ResourceApply|Apply|CountUpTo|ResourceCountUpTo|Rng"
@@ -26,9 +26,10 @@ _CHANGES_STATE = re.compile(
 
 
 def make_stateless(
-    graph: Graph, inputs: Collection[str], outputs: Collection[str], limits: Limits, refusals: Refusals
+    graph: Graph, inputs: Collection[str], outputs: Collection[str], options: EngineOptions, refusals: Refusals
 ) -> Graph:
     """What the nodes `outputs` need, with functional control flow, constant weights and tables filled once."""
+    limits = options.limits
     needed = {"": Signature({}, {name: TensorSpec(str(Ref(name)), None, None) for name in outputs})}
     sources = {node.name: node for node in ordered(graph.nodes, inputs)}
     graph = inline_calls(make_functional(inline_calls(prune(graph, needed), limits)), limits)
@@ -38,6 +39,8 @@ def make_stateless(
     for node in reachable(graph, outputs):
         if _CHANGES_STATE.match(node.op):
             refusals.add(node, "(a TF.js graph keeps no state between runs)")
+        elif node.op in options.ops:
+            refusals.add(node, "(defined in Python)")
         elif find_schema(node.op) is None:
             refusals.add(node)
         elif node.op == "Placeholder" and graph.nodes.get(node.name) is node and node.name not in sources:

@@ -129,10 +129,10 @@ class Tensor:
         return self.rewrite.op("Neg", self)
 
     def __radd__(self, other: Any) -> Tensor:
-        return self + other
+        return self.rewrite.op("AddV2", other, self)
 
     def __rmul__(self, other: Any) -> Tensor:
-        return self * other
+        return self.rewrite.op("Mul", other, self)
 
 
 class Rewrite:
