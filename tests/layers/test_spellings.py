@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import modelport
-from modelport import FormatError, LimitError, UnsupportedError
+from modelport import FormatError, InputError, LimitError, UnsupportedError
 from support.layer_models import (
     assert_same,
     functional,
@@ -243,3 +243,17 @@ def test_nested_sharing_cannot_explode(tmp_path):
         config = functional([input_layer("x", 2), config], outputs=[["m", 9, 0]], name="m")
     with pytest.raises(LimitError, match="expanded_nodes"):
         load(tmp_path, config)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(("kind", "width"), [("SimpleRNN", 2), ("GRU", 6), ("LSTM", 8)])
+def test_recurrent_layers_on_empty_inputs(tmp_path, kind, width, masked):
+    entries = [
+        *[layer("Masking", "masking")] * masked,
+        layer(kind, "rnn", units=2, use_bias=False, return_sequences=True),
+    ]
+    weights = dict.fromkeys(["rnn/kernel", "rnn/recurrent_kernel"], np.ones((2, width)))
+    model = load(tmp_path, sequential(input_layer("x", None, 2), *entries), weights)
+    assert model.run(np.ones((0, 3, 2)))["rnn"].shape == (0, 3, 2)
+    with pytest.raises(InputError, match="at least one time step"):
+        model.run(np.ones((2, 0, 2)))

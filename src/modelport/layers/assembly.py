@@ -21,6 +21,8 @@ from modelport.limits import Limits
 from modelport.ops.authoring import Tensor
 
 _MOST_LISTED = 12
+_SUBCLASSED = "its class, {!r}, is defined by code that the file does not hold. Convert it to a graph model instead"
+_UNBUILT = "the file gives no shape for the input {}. Export the model again with an Input layer in front"
 
 
 @dataclass(frozen=True)
@@ -91,17 +93,12 @@ def assemble(
     )
 
 
-_SUBCLASSED = "its class, {!r}, is defined by code that the file does not hold. Convert it to a graph model instead"
-_UNBUILT = "the file gives no shape for the input {}. Export the model again with an Input layer in front"
-
-
 def _by_spelling(model: Spec, config: Mapping[str, Any]) -> Dialect:
     """For a file that names no version."""
     if "className" in config:
         return JAVASCRIPT
     keras3 = any(
-        isinstance(spec.config.get("dtype"), dict) and "DTypePolicy" in str(spec.config["dtype"])
-        for spec in model.walk()
+        "batch_shape" in spec.config or "DTypePolicy" in str(spec.config.get("dtype")) for spec in model.walk()
     )
     return KERAS_3 if keras3 else Dialect()
 

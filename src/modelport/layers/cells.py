@@ -22,15 +22,11 @@ class Cell(ABC):
 
     def __init__(self, layer: Layer, x: Tensor) -> None:
         self.layer = layer
-        self.gate_default = (
-            layer.default(
-                "recurrent_activation",
-                keras="hard_sigmoid" if layer.dialect.early else "sigmoid",
-                javascript="hard_sigmoid",
+        self.gate_default = "hard_sigmoid" if layer.dialect.early else "sigmoid"
+        if self.gate_count > 1:
+            self.gate_default = layer.default(
+                "recurrent_activation", keras=self.gate_default, javascript="hard_sigmoid"
             )
-            if self.gate_count > 1
-            else "sigmoid"
-        )
         self.units = self._units()
         width = self.gate_count * self.units
         self.weights = [

@@ -102,7 +102,7 @@ def _sequential(model: Spec, members: list[Spec], fields: Settings) -> Network:
     if members[0].class_name != INPUT_LAYER:
         built = fields.get("build_config")
         shape = model.settings.get("build_input_shape", isinstance(built, dict) and Settings(built).get("input_shape"))
-        config = {"batch_shape": shape or None} | _declared_input(members[0])
+        config = {"batch_input_shape": shape or None} | _declared_input(members[0])
         members = [Spec(f"{members[0].name}_input", INPUT_LAYER, config, Settings(config)), *members]
     for before, member in pairwise(members):
         member.calls = [Call([Link(before.name)])]
@@ -115,7 +115,7 @@ def _declared_input(first: Spec) -> dict[str, Any]:
     while first.network and isinstance(first.network.inputs, Link | list):
         first = first.network.layers[next(leaves(first.network.inputs)).layer]
     shape = input_shape(first.settings)
-    return {"dtype": first.settings.get("dtype")} | ({} if shape is None else {"batch_shape": shape})
+    return {"dtype": first.settings.get("dtype")} | ({} if shape is None else {"batch_input_shape": shape})
 
 
 def input_shape(settings: Settings) -> Any:
