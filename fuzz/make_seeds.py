@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -164,5 +165,27 @@ def saved_models():
         saver.save(session, str(fresh("checkpoint") / "model"), write_meta_graph=False)
 
 
-for write in (graphs, examples, tfjs_weights, table_model, layers, saved_models):
+def saft():
+    sys.path.append(str(SEEDS.parents[1] / "tests"))
+    from support.saft_models import MIXED, write_model
+
+    folder = fresh("saft")
+    write_model(folder / "lang_id.model", quantize=MIXED)
+    write_model(folder / "network.fb", quantize=MIXED, bare=True)
+
+
+def ppljs():
+    data = {"weight": {"size": 4, "shape": [2, 2]}, "10": {"size": 1}, "2": {"size": 2}}
+    edges = {"inputs": [{"name": "input"}], "outputs": [{"name": "output"}]}
+    ops = [
+        {"props": {"name": "first", "type": "Conv"}, **edges, "hostDataOffset": 1, "data": data},
+        {"props": {"type": "Relu"}, "data": None},
+        {"hostDataOffset": 0, "data": [{"size": 3}]},
+    ]
+    folder = fresh("ppljs")
+    (folder / "model.json").write_text(json.dumps({"ops": ops}, separators=(",", ":")))
+    (folder / "model.dat").write_bytes(np.arange(9, dtype="<f4").tobytes())
+
+
+for write in (graphs, examples, tfjs_weights, table_model, layers, saved_models, saft, ppljs):
     write()

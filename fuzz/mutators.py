@@ -7,9 +7,11 @@ import copy
 import json
 from functools import wraps
 
+import numpy as np
 from google.protobuf.message import Message
 
 from modelport import Limits, ModelportError
+from modelport.formats.saft.container import Container, read_container, serialize_container
 from modelport.formats.tensorflow import messages
 from modelport.formats.tensorflow.table import read_table, write_table
 
@@ -105,3 +107,20 @@ def in_checkpoint_index(data, random, scramble):
     elif random.random() < 0.95:
         table[key] = in_protobuf("BundleEntry" if key else "BundleHeader")(value, random, scramble)
     return write_table(table.items())
+
+
+@_structured
+def in_saft(data, random, scramble):
+    """Changes one parameter or the network, and makes the checksum right again."""
+    container = read_container(memoryview(data), "the input")
+    parameters, (first, *others) = list(container.parameters), container.inputs
+    if parameters and random.random() < 0.5:
+        name, value = parameters.pop(random.randrange(len(parameters)))
+        parameters.append((name, scramble(value)))
+    elif first.data is not None:
+        network = first.data.tobytes()
+        start = random.randrange(len(network) // 4 + 1) * 4
+        word = (random.choice(NUMBERS) % 2**32).to_bytes(4, "little")
+        network = random.choice([scramble(network), network[:start] + word + network[start + 4 :]])
+        first = first._replace(data=np.frombuffer(network, np.uint8))
+    return serialize_container(Container(parameters, [first, *others]))

@@ -125,6 +125,24 @@ def read_vocabulary(data):
     modelport.load("saved_model.pb", fetch=files.get, limits=LIMITS).run(["a"])
 
 
+def identify_with(data):
+    """Whatever opens must then work."""
+    open_model({"model": data}, "model")
+    identifier = modelport.LanguageIdentifier(data, limits=LIMITS)
+    assert identifier.detect_many(["Ünï 中文 😀 words", "", b"\xff..."])[0] == identifier.detect("Ünï 中文 😀 words")
+
+
+def rewrite_ppljs(data):
+    open_model(files_of("ppljs") | {"model.json": data})
+    model = modelport.load(data, weights=files_of("ppljs")["model.dat"], limits=LIMITS)
+    if model.format == "ppljs":
+        changed = model.with_weights({name: array + 1 for name, array in list(model.weights.items())[::2]})
+        with tempfile.TemporaryDirectory() as folder:
+            changed.save(Path(folder, "model"), "ppljs")
+            written = modelport.load_weights(Path(folder, "model"))
+            assert all((written[name] == array).all() for name, array in changed.weights.items())
+
+
 TARGETS = {
     "tfjs-graph": file_of("tfjs-graph", "model.json", mutators.in_json),
     "tfjs-layers": file_of("tfjs-layers", "model.json", mutators.in_json),
@@ -136,6 +154,8 @@ TARGETS = {
     "graphdef": file_of("graphdef", "graph.pb", mutators.in_protobuf("GraphDef"), named=True),
     "graphdef-text": file_of("graphdef", "graph.pbtxt", named=True),
     "checkpoint": file_of("checkpoint", "model.index", mutators.in_checkpoint_index),
+    "saft": Target(identify_with, lambda: list(files_of("saft").values()), mutators.in_saft),
+    "ppljs": Target(rewrite_ppljs, lambda: [files_of("ppljs")["model.json"]], mutators.in_json),
     "vocabulary": Target(read_vocabulary, lambda: [b"a\nb\n", b"\xef\xbb\xbfa\tb\r\nc"]),
     "example": Target(
         lambda data: example_model().run([data, data]),

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     )
     from modelport.graph.ir import Signature, TensorSpec
     from modelport.images import load_image
+    from modelport.langid import LanguageIdentifier
     from modelport.layers.custom import register_layer
     from modelport.model import Model, load, load_weights, save_weights
     from modelport.ops.custom import register_op
@@ -53,6 +54,7 @@ _HOMES = {
     "SERVING": "formats.tensorflow.names",
     "TRAINING": "formats.tensorflow.names",
     "Finding": "formats.package",
+    "LanguageIdentifier": "langid",
     "Model": "model",
     "Report": "checking",
     "SavedModelBuilder": "builder",
@@ -85,6 +87,7 @@ __all__ = [
     "Finding",
     "FormatError",
     "InputError",
+    "LanguageIdentifier",
     "LimitError",
     "Limits",
     "Model",

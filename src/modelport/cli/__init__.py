@@ -21,6 +21,7 @@ COMMANDS = {
     "pull": "Download a model with all its files.",
     "run": "Run a model on one input, or on a folder or table of them.",
     "convert": "Write a model as ONNX, SavedModel, TF.js or weights alone, and verify it.",
+    "langid": "Identify the language of texts, with Android's lang_id.model.",
     "serve": "Serve a model over TensorFlow Serving's REST API.",
 }
 

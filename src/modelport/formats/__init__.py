@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 READERS = (
     "tfjs.reader",
     "tensorflow.reader",
+    "ppljs.reader",
+    "saft.reader",
 )
 
 
@@ -31,6 +33,8 @@ WRITERS = {
     "savedmodel": Writer("tensorflow.savedmodel_writer", is_folder=True),
     "graphdef": Writer("tensorflow.graphdef_writer", is_folder=False, suffix=".pb"),
     "tfjs": Writer("tfjs.graph_writer", is_folder=True),
+    "saft": Writer("saft.writer", is_folder=False, needs_graph=False, suffix=".smfb"),
+    "ppljs": Writer("ppljs.writer", is_folder=True, needs_graph=False),
     "tfjs-weights": Writer("tfjs.weights_writer", is_folder=True, needs_graph=False),
     "checkpoint": Writer("tensorflow.checkpoint_writer", is_folder=True, needs_graph=False),
     "safetensors": Writer("safetensors_writer", is_folder=False, needs_graph=False, suffix=".safetensors"),

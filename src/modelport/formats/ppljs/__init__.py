@@ -1,0 +1,1 @@
+"""SenseTime's PPL.js container: `model.json` and `model.dat`."""

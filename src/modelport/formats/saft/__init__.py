@@ -1,0 +1,1 @@
+"""Android's SAFT models: two FlatBuffers, one inside the other."""

@@ -1,0 +1,43 @@
+"""The network as a graph, from feature ids and their weights to probabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from modelport.formats.saft.network import Network, embedding_name, layer_names
+from modelport.graph.dtypes import FLOAT32, INT32
+from modelport.graph.ir import Graph, Signature, TensorSpec
+from modelport.graph.weights import Weight
+from modelport.limits import Limits
+
+
+def input_names(chunk: int) -> tuple[str, str]:
+    return f"ids_{chunk}", f"weights_{chunk}"
+
+
+def build_graph(network: Network, weights: Mapping[str, Weight], limits: Limits) -> tuple[Graph, Signature]:
+    from modelport.ops.authoring import GraphMaker
+
+    maker = GraphMaker(limits)
+    stored = {name: maker.constant(weight, name=name) for name, weight in weights.items()}
+    inputs, embedded = [], []
+    for index, chunk in enumerate(network.chunks):
+        shape = (None, chunk.num_features, None)
+        ids_name, shares_name = input_names(index)
+        ids, shares = maker.placeholder(ids_name, INT32, shape), maker.placeholder(shares_name, FLOAT32, shape)
+        inputs += [ids, shares]
+        with maker.scope(f"chunk_{index}"):
+            rows = maker.one("GatherV2", stored[embedding_name(index)], ids, 0)
+            slots = maker.one("Sum", rows * maker.one("ExpandDims", shares, 3), 2)
+            embedded.append(maker.one("Reshape", slots, [-1, chunk.num_features * chunk.embedding.cols]))
+    x = maker.one("ConcatV2", embedded, 1) if len(embedded) > 1 else embedded[0]
+    x = maker.one("Identity", x, name="embedded")
+    for index in range(len(network.layers)):
+        kernel, bias = (stored[name] for name in layer_names(index))
+        with maker.scope(f"layer_{index}"):
+            x = maker.one("BiasAdd", maker.one("MatMul", x, kernel), bias)
+            x = maker.one("Relu", x) if index < len(network.layers) - 1 else maker.one("Identity", x, name="logits")
+    result = maker.one("Softmax", x, name="probabilities")
+    output = TensorSpec(result.name, FLOAT32, (None, network.layers[-1].weights.cols))
+    specs = {tensor.ref.node: TensorSpec(tensor.name, tensor.dtype, tensor.shape) for tensor in inputs}
+    return maker.graph(), Signature(specs, {"probabilities": output})

@@ -1,0 +1,231 @@
+"""The network's input for many texts at once, with no Python step for a word or a character.
+
+Texts of like length become the rows of a rectangle of code points, in which one separator stands for both the `$`
+that ends a word and the `^` that starts the next. For each feature, each position picks a row of one table: an
+embedding followed by a count, or zeros where no n-gram starts. A text's feature is their sum over their count.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from string import ascii_letters
+from typing import NamedTuple
+
+import numpy as np
+
+from modelport.formats.saft.network import Network
+from modelport.formats.saft.settings import Settings
+from modelport.formats.saft.specifications import Feature, Ngrams
+from modelport.graph.dtypes import Array
+from modelport.langid.characters import CODE_POINTS, lowercase, script_ids
+from modelport.langid.murmur import hash_windows, murmur
+
+_RECTANGLE_AREA = 16384
+"""Characters at a time: enough to hide the cost of a NumPy call, few enough to stay in the processor's cache."""
+_FREE_PADDING = 1500
+"""Characters that cost as much as starting another rectangle."""
+_ROWS_AT_ONCE = 2048
+_LONGEST_SUM = 512
+"""Rows that are added up in float32. Such sums are added up in float64."""
+_PIECE = re.compile(rf".{{1,{_RECTANGLE_AREA}}}[A-Za-z\x80-\U0010ffff]*", re.DOTALL)
+_COMMON_POINTS = 0x20000
+_MOST_FEATURES = 16
+_LONGEST_NGRAM = 16
+_WIDEST_EMBEDDING = 256
+_SEPARATOR, _OPENER = ord("$"), ord("^")
+
+
+class _Slot(NamedTuple):
+    feature: Feature
+    first_row: int
+    columns: slice
+    """Of the network's input."""
+
+    @property
+    def size(self) -> int:
+        return self.feature.size if isinstance(self.feature, Ngrams) else 1
+
+
+class _Characters(NamedTuple):
+    """Tables by code point."""
+
+    folded: Array
+    rows: list[Array]
+    """For each slot of single characters."""
+
+
+def can_batch(network: Network, settings: Settings) -> bool:
+    """Not where ids count once however often they occur, nor where the table would be far larger than the model."""
+    features = [feature for own in settings.features for feature in own]
+    return (
+        0 < len(features) <= _MOST_FEATURES
+        and all(feature.is_weighted for feature in features)
+        and all(feature.size <= _LONGEST_NGRAM for feature in features if isinstance(feature, Ngrams))
+        and all(chunk.embedding.cols <= _WIDEST_EMBEDDING for chunk in network.chunks)
+    )
+
+
+class Embedder:
+    def __init__(self, network: Network, settings: Settings) -> None:
+        self._lower_case = settings.lower_case
+        # Rows of whole 16-byte vectors are copied twice as fast.
+        width = max(chunk.embedding.cols for chunk in network.chunks) // 4 * 4 + 4
+        blocks, slots, column = [np.zeros((1, width), np.float32)], [], 0
+        for chunk, features in zip(network.chunks, settings.features, strict=True):
+            embedding, cols = chunk.embedding.decode(), chunk.embedding.cols
+            for index, feature in enumerate(features):
+                start = column + index * cols
+                slots.append(_Slot(feature, sum(map(len, blocks)), slice(start, start + cols)))
+                blocks.append(_table_block(feature, embedding, width))
+            column += chunk.num_features * cols
+        self._table = np.concatenate(blocks)
+        self._slots = sorted(slots, key=lambda slot: slot.size)
+        windowed = [slot for slot in self._slots if slot.size > 1]
+        self._sizes = [slot.size for slot in windowed]
+        self._id_counts = [np.array(slot.feature.id_count, np.uint32) for slot in windowed]
+        self._first_rows = np.array([slot.first_row for slot in windowed], np.uint32)[:, None]
+        self._characters: dict[int, _Characters] = {}
+        self._ones = np.ones(_LONGEST_SUM, np.float32)
+        self.places = np.full((len(slots), width), -1)
+        """For each element of an embedded text, the network's input that it is, or -1."""
+        for places, slot in zip(self.places, self._slots, strict=True):
+            places[: slot.columns.stop - slot.columns.start] = range(slot.columns.start, slot.columns.stop)
+
+    def embed(self, texts: Sequence[str]) -> tuple[Array, Array]:
+        """For texts without NUL, their features as [text, slot, column] and the bytes in their words."""
+        if len(texts) == 1 and len(texts[0]) < _RECTANGLE_AREA:
+            sums, word_bytes = self._sum_rectangle(texts, len(texts[0]))
+        else:
+            sums, word_bytes = self._sum_all(texts)
+        sums /= np.maximum(sums[:, :, -1:], 1)
+        return sums, word_bytes
+
+    def _sum_all(self, texts: Sequence[str]) -> tuple[Array, Array]:
+        sums, word_bytes = np.empty((len(texts), *self.places.shape), np.float32), np.empty(len(texts), np.intp)
+        sizes = np.fromiter(map(len, texts), np.intp, len(texts))
+        order = sizes.argsort(kind="stable")
+        lengths, ordered = sizes[order].tolist(), [texts[index] for index in order.tolist()]
+        start, short_count = 0, bisect_right(lengths, _RECTANGLE_AREA - 1)
+        while start < short_count:
+            stop = _rectangle_end(lengths, start, short_count)
+            members = order[start:stop]
+            sums[members], word_bytes[members] = self._sum_rectangle(ordered[start:stop], lengths[stop - 1])
+            start = stop
+        for index in order[short_count:].tolist():
+            total, word_bytes[index] = np.zeros(self.places.shape), 0
+            for piece in _PIECE.finditer(texts[index]):
+                piece_sums, piece_bytes = self._sum_rectangle([piece[0]], piece.end() - piece.start())
+                total += piece_sums[0]
+                word_bytes[index] += piece_bytes[0]
+            sums[index] = total
+        return sums, word_bytes
+
+    def _sum_rectangle(self, texts: Sequence[str], longest: int) -> tuple[Array, Array]:
+        parts = longest // _LONGEST_SUM + 1
+        part_width = longest // parts + 1
+        width = parts * part_width
+        area = len(texts) * width
+        # Each row starts with a separator, which is the last of the row before too.
+        points = np.zeros(area + _LONGEST_NGRAM + 1, "<u4")
+        points[1 : area + 1].view(f"<U{width}")[:] = texts
+        rows, word_bytes = self._pick_rows(points, area, width)
+        rows = rows.reshape(-1, part_width)
+        sums = np.empty((len(rows), self._table.shape[1]), np.float32)
+        step, ones = _ROWS_AT_ONCE // part_width, self._ones[:part_width]
+        for start in range(0, len(rows), step):
+            np.matmul(ones, self._table.take(rows[start : start + step], 0), out=sums[start : start + step])
+        if parts > 1:
+            sums = sums.reshape(-1, parts, sums.shape[1]).sum(axis=1, dtype=np.float64).astype(np.float32)
+        return sums.reshape(len(self._slots), len(texts), -1).transpose(1, 0, 2), word_bytes
+
+    def _pick_rows(self, points: Array, area: int, width: int) -> tuple[Array, Array]:
+        """The table's row for each slot and position, and the bytes in each text's words."""
+        try:
+            characters = self._tables(_COMMON_POINTS)
+            folded = characters.folded.take(points)
+        except IndexError:
+            characters = self._tables(CODE_POINTS)
+            folded = characters.folded.take(points)
+        is_letter = folded != _SEPARATOR
+        opens = is_letter[1 : area + 1] > is_letter[:area]
+        words, starts = _as_utf8(folded)
+        rows = np.empty((len(self._slots), area), np.uint32)
+        keys = np.add(folded[:area], opens * np.uint8(_OPENER - _SEPARATOR), dtype=np.intp)
+        for row, table in zip(rows, characters.rows, strict=False):
+            table.take(keys, out=row, mode="clip")
+        if self._sizes:
+            windowed = rows[len(characters.rows) :]
+            hashes = hash_windows(words, starts, opens, self._sizes)
+            # Division by a scalar is vectorised, and the remainder is not.
+            for row, values, id_count in zip(windowed, hashes, self._id_counts, strict=True):
+                np.floor_divide(values, id_count, out=row)
+                row *= id_count
+            np.subtract(hashes, windowed, out=windowed)
+            windowed += self._first_rows
+            windowed *= _within_tokens(is_letter, area, self._sizes)
+        edges = starts[: area + 1 : width]
+        letters = np.add.reduce(is_letter[:area].reshape(-1, width), axis=1)
+        return rows, edges[1:] - edges[:-1] - width + letters
+
+    def _tables(self, count: int) -> _Characters:
+        if count not in self._characters:
+            points = np.arange(count, dtype="<u4")
+            singles = [_character_rows(slot, points) for slot in self._slots if slot.size == 1]
+            points[[point for point in range(128) if chr(point) not in ascii_letters]] = _SEPARATOR
+            if self._lower_case:
+                points[list(lowercase())] = list(lowercase().values())
+            self._characters[count] = _Characters(points, singles)
+        return self._characters[count]
+
+
+def _rectangle_end(lengths: Sequence[int], start: int, limit: int) -> int:
+    """How far into the ascending `lengths` a rectangle may reach before it is too large, or too empty."""
+
+    def is_too_far(last: int) -> bool:
+        count, middle = last - start + 1, lengths[(start + last) // 2]
+        return count * (lengths[last] + 1) > _RECTANGLE_AREA or count * (lengths[last] - middle) > _FREE_PADDING
+
+    return start + 1 + bisect_right(range(start + 1, limit), False, key=is_too_far)
+
+
+def _table_block(feature: Feature, embedding: Array, width: int) -> Array:
+    """One row for each id, and a last one for the `^` and the `$` of a word together."""
+    block = np.zeros((feature.id_count + 1, width), np.float32)
+    block[:-1, : embedding.shape[1]], block[:-1, -1] = embedding[: feature.id_count], 1
+    if isinstance(feature, Ngrams):
+        block[-1] = block[murmur(b"^") % feature.id_count] + block[murmur(b"$") % feature.id_count]
+    return block
+
+
+def _character_rows(slot: _Slot, points: Array) -> Array:
+    feature = slot.feature
+    words, starts = _as_utf8(np.append(points, points[:4]))
+    if isinstance(feature, Ngrams):
+        rows = hash_windows(words, starts, np.zeros(len(points), bool), [1])[0] % feature.id_count + slot.first_row
+    else:
+        ids = script_ids(feature.detector, points, np.diff(starts[: len(points) + 1])).astype(np.uint32)
+        rows = (ids + slot.first_row) * (ids < feature.id_count)
+    rows[_SEPARATOR], rows[_OPENER] = 0, slot.first_row + feature.id_count
+    result: Array = rows
+    return result
+
+
+def _as_utf8(points: Array) -> tuple[Array, Array]:
+    """The four bytes before each byte of the text, and the byte at which each character starts."""
+    text = str(points.data, "utf-32-le", "surrogatepass").encode("utf-8", "surrogatepass")
+    padded = b"%b%b%b" % (bytes(4), text, bytes(4 * _LONGEST_NGRAM))
+    words = np.ndarray(len(padded) - 3, "<u4", padded, strides=(1,)).copy()
+    return words, (np.frombuffer(text, np.int8) >= -64).nonzero()[0]
+
+
+def _within_tokens(is_letter: Array, count: int, sizes: Sequence[int]) -> Array:
+    """For each size, where a window of it has a letter, and no separator except at its ends."""
+    within = np.empty((len(sizes), count), bool)
+    inner, inner_size = is_letter[1 : count + 1], 3
+    for row, size in zip(within, sizes, strict=True):
+        while inner_size < size:
+            inner, inner_size = inner & is_letter[inner_size - 1 : inner_size - 1 + count], inner_size + 1
+        row[:] = inner if size > 2 else inner | is_letter[:count]
+    return within
