@@ -8,9 +8,10 @@ import tensorflow as tf
 from modelport.engine.compiler import in_stages
 from modelport.engine.options import Request
 from modelport.engine.tuning import tune
-from modelport.engine.tuning.blocked_kernels import block_size
+from modelport.engine.tuning.blocked_kernels import block_size, fuses_hard_swish
 from modelport.graph.ir import Ref
 from support.graphs import graph_model, in_tensorflow, placeholder
+from support.needs import need
 from support.ops import assert_same, random
 
 
@@ -67,7 +68,7 @@ STANDARD = {
         lambda x: tf.nn.conv1d(
             tf.nn.relu(tf.nn.conv1d(x[:, 0], weights(3, 3, 4), 1, "SAME") + 1), weights(3, 4, 4), 1, "SAME"
         ),
-        f"{AROUND} Gather Unsqueeze Conv Squeeze Add Relu Unsqueeze Conv Squeeze",
+        f"{AROUND} Gather Unsqueeze Conv Relu Conv Squeeze",
     ),
     "scale and bias": (lambda x: (conv(x) * weights(16) - weights(16)) / 3, f"{AROUND} Conv"),
     "not into a shared result": (lambda x: (lambda y: tf.tanh(y + 1) * y)(conv(x)), f"{AROUND} Conv Add Tanh Mul"),
@@ -96,6 +97,8 @@ STANDARD = {
     "not a steeper line": (lambda x: tf.maximum(x * 2, x), "Mul Max"),
     "hard sigmoid": (lambda x: tf.nn.relu6(x * 3 + 3) / 6, "Mul HardSigmoid"),
     "hard swish": (lambda x: x * tf.nn.relu6(x + 3) * (1 / 6), "HardSigmoid Mul"),
+    "half-precision hard swish": (lambda x: x * 0.1666259765625 * tf.nn.relu6(x + 3), "Mul HardSigmoid Mul"),
+    "padding of the input": (lambda x: conv(tf.pad(x, [[0, 0], [0, 1], [2, 0], [0, 0]])), f"{AROUND} Conv"),
     "not another divisor": (lambda x: tf.nn.relu6(x + 3) / 5, "Add Clip Div"),
     "gelu": (lambda x: 0.5 * x * (1 + tf.math.erf(x / 2**0.5)), "Gelu"),
     "tanh gelu": (lambda x: tf.nn.gelu(x, approximate=True), "Gelu"),
@@ -124,6 +127,8 @@ BLOCKED = {
     "concat": lambda x: tf.concat([conv(x, 32), x], 3),
     "split": lambda x: tf.add(*(conv(part) for part in tf.split(x, [16, 5], 3))),
     "slice": lambda x: x[:, 1:-1, 2:, 16:],
+    "depth to space": lambda x: tf.nn.depth_to_space(conv(x, 64), 2),
+    "transposed": lambda x: tf.nn.conv2d_transpose(x, weights(3, 3, 16, 21), [2, 12, 16, 16], 2),
     "nearest": lambda x: tf.image.resize(x, [12, 16], "nearest"),
     "bilinear": lambda x: tf.image.resize(x, [12, 24]),
     "bilinear, aligned": lambda x: tf.compat.v1.image.resize_bilinear(x, [12, 16], align_corners=True),
@@ -170,3 +175,57 @@ def test_blocked_layout_takes_any_number_of_channels_from_outside(channels):
         return tf.concat([depthwise(outside), conv(outside, channels, 1) + outside, depthwise(outside, 2)], 3)
 
     assert tuned(function, X.shape, for_onnx_runtime=True)["Conv"] == 3
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (conv, "Reshape Conv ReorderOutput"),
+        (lambda x: x * tf.constant([[[[2.0, 2.0, 2.0]]]]) / 1.0, "Mul"),
+        (lambda x: tf.reshape(x, [1, 3, 32, 3]) - weights(3), "Reshape Sub Reshape"),
+    ],
+)
+def test_a_photo_is_neither_transposed_nor_broadcast_pixel_by_pixel(function, expected):
+    need(block_size(), "needs ONNX Runtime's blocked kernels")
+    assert tuned(function, X.shape, for_onnx_runtime=True) == Counter(expected.split())
+
+
+@pytest.mark.parametrize(("size", "padding"), [(3, "SAME"), (3, "VALID"), (4, "SAME"), (5, "SAME"), (5, "VALID")])
+def test_winograd(size, padding):
+    def function(x):
+        return conv(tf.tanh(conv(tf.tile(x, [1, 3, 2, 1])[:, 1:], 61)), 67, size, padding=padding)
+
+    for shape in (X.shape, (None, 6, 8, 3)):
+        assert tuned(function, shape, for_onnx_runtime=True)["MatMul"] == (2 if block_size() else 0)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize(
+    ("size", "stride", "spare"), [(2, 2, 0), (3, 1, 0), (3, 2, 0), (3, 2, 1), (4, 2, 1), (9, 3, 2)]
+)
+def test_transposed_convolution_as_a_plain_one(size, stride, spare, padding):
+    def length(count):
+        return count * stride - spare if padding == "SAME" else (count - 1) * stride + size + spare
+
+    def function(x):
+        return tf.nn.conv2d_transpose(x, weights(size, size, 5, 3), [2, length(6), length(8), 5], stride, padding) + 1
+
+    assert tuned(function, X.shape, for_onnx_runtime=True)["ConvTranspose"] == (0 if block_size() else 1)
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(1, "SAME"), (2, "SAME"), (1, "VALID")])
+def test_a_volume_as_images(stride, padding):
+    def function(x):
+        volume = tf.reshape(tf.tile(x, [1, 5, 1, 1]), [2, 5, 6, 8, 3])
+        return tf.nn.conv3d(volume, weights(3, 2, 3, 3, 5), [1, stride, 1, stride, 1], padding)
+
+    assert tuned(function, X.shape, for_onnx_runtime=True)["ReorderOutput"] == (1 if block_size() else 0)
+
+
+def test_hard_swish_goes_into_its_convolution_where_the_runtime_allows():
+    def function(x):
+        y = conv(x)
+        return conv(y * 0.1666259765625 * tf.nn.relu6(y + 3))
+
+    fused = block_size() and fuses_hard_swish(block_size())
+    assert tuned(function, X.shape, for_onnx_runtime=True)["Mul"] == (0 if fused else 1)

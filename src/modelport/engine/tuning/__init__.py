@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
-from modelport.engine.tuning import activations, convolutions, normalizations, transposes
+from modelport.engine.tuning import (
+    activations,
+    broadcasts,
+    convolutions,
+    normalizations,
+    planar,
+    selects,
+    transposes,
+    unit_axes,
+)
+from modelport.engine.tuning.indices import simplify_indices
 from modelport.engine.tuning.rewriter import Rule, rewrite
 from modelport.ops.values import Block
 
 # In rounds, because a pattern must be recognised whole before a piece of it is folded into something else.
 ROUNDS: tuple[tuple[Rule, ...], ...] = (
     (*normalizations.RULES,),
-    (*transposes.RULES,),
-    (*activations.RULES,),
+    (*transposes.RULES, *unit_axes.RULES),
+    (
+        *selects.RULES,
+        *activations.RULES,
+    ),
     (*convolutions.RULES, *transposes.LAST_RULES),
 )
 
 
 def tune(block: Block, *, for_onnx_runtime: bool = False) -> None:
     """Rewrite `block` in place. Only `for_onnx_runtime`, on this machine's CPU, does it leave standard ONNX."""
+    simplify_indices(block)
     for rules in ROUNDS:
         rewrite(block, rules)
     if for_onnx_runtime:
         from modelport.engine.tuning.blocked import use_blocked_layout
+        from modelport.engine.tuning.blocked_kernels import block_size
 
-        use_blocked_layout(block)
+        if any(step.op in ("Conv", "ConvTranspose") for step in block.walk()) and (size := block_size()):
+            rewrite(block, planar.RULES)
+            use_blocked_layout(block, size)
+        rewrite(block, (*broadcasts.RULES, transposes.merge_reshapes))

@@ -180,9 +180,14 @@ def recognise_hard_sigmoid(r: Rewriter, step: Step) -> Replacement:
     coefficient, factors = _product(r, step)
     for index, factor in enumerate(factors if len(factors) <= 2 else ()):
         clamp = bounds_of(r.only_use_of(factor, "Clip"))
-        if clamp and clamp[1] == 0 and _close(clamp[2] * coefficient, 1) and (shift := _shifted(r, clamp[0])):
-            gate = r.b.emit("HardSigmoid", shift[0], alpha=coefficient, beta=shift[1] / clamp[2])
-            return factors[1 - index] * gate if len(factors) == 2 else gate
+        if not clamp or clamp[1] != 0 or not clamp[2] > 0 or not (shift := _shifted(r, clamp[0])):
+            continue
+        (x, offset), gain = shift, clamp[2] * coefficient
+        if math.isclose(gain, 1, rel_tol=0.01):
+            gate = r.b.emit("HardSigmoid", x, alpha=1 / clamp[2], beta=offset / clamp[2])
+            result = factors[1 - index] * gate if len(factors) == 2 else gate
+            # Half-precision files round 1/6 visibly. The next convolution takes in what is left over.
+            return result if _close(gain, 1) else result * gain
     return None
 
 

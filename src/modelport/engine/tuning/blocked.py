@@ -18,22 +18,24 @@ from typing import Any
 import numpy as np
 
 from modelport.engine.tuning.activations import bounds_of
-from modelport.engine.tuning.blocked_kernels import DOMAIN, block_size, blocked_weights, padded
+from modelport.engine.tuning.blocked_kernels import DOMAIN, blocked_weights, fuses_hard_swish, padded
 from modelport.engine.tuning.convolutions import constant_parameters
 from modelport.engine.tuning.rewriter import operands, per_channel, with_constant, with_scalar
+from modelport.engine.tuning.winograd import Winograd
 from modelport.graph.dtypes import FLOAT32, Array
 from modelport.ops.builder import Builder
 from modelport.ops.dead_code import drop_dead_code
 from modelport.ops.values import Block, Step, Value
 
 _POINTWISE = ("Abs", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "LeakyRelu", "Neg", "Relu", "Selu", "Sigmoid", "Tanh")
+_MOST_REPEATED = 1 << 13
+"""Up to this many elements, a constant of the full size is cheaper than reshaping to broadcast."""
 _ALIGNMENT = 4
 """ReorderInput wants a multiple of this many channels."""
 
 
-def use_blocked_layout(block: Block) -> None:
-    convolution = next((step for step in block.walk() if step.op == "Conv"), None)
-    if convolution is not None and (size := block_size()):
+def use_blocked_layout(block: Block, size: int) -> None:
+    if convolution := next((step for step in block.walk() if step.op == "Conv"), None):
         _convert(convolution.outputs[0].builder, block, size)
         drop_dead_code(block)
 
@@ -59,6 +61,11 @@ def _is_image(value: Value) -> bool:
     )
 
 
+def _channels_last_source(x: Value) -> Value | None:
+    step = x.step
+    return step.inputs[0] if step and step.op == "Transpose" and list(step.attrs["perm"]) == [0, 3, 1, 2] else None
+
+
 class _Converter:
     """Every converted value also gets a step that restores it. Most of those end up as dead code."""
 
@@ -68,12 +75,15 @@ class _Converter:
         """The blocked form of each value that has one."""
         self.native: set[Value] = set()
         """The values that are computed in blocked form."""
+        self.hard_sigmoids: dict[Value, Value] = {}
+        """The input of each gate that hard swish could have."""
         self.uses = Counter([*block.outputs, *(value for step in block.steps for value in step.reads())])
         self.handlers: dict[str, Callable[[Step], Value | Sequence[Value] | None]] = {
             **dict.fromkeys(_POINTWISE, self.pointwise),
             **dict.fromkeys(("Add", "Sum", "Sub", "Mul", "Div", "Max", "Min"), self.arithmetic),
             **dict.fromkeys(("MaxPool", "AveragePool", "GlobalAveragePool"), self.pool),
             "Concat": self.concat,
+            "DepthToSpace": self.depth_to_space,
             "Pad": self.pad,
             "PRelu": self.prelu,
             "Resize": self.resize,
@@ -116,7 +126,7 @@ class _Converter:
 
     def blocked(self, x: Value) -> Value:
         if x not in self.twins:
-            transposed = x.step is not None and x.step.op == "Transpose" and list(x.step.attrs["perm"]) == [0, 3, 1, 2]
+            transposed = _channels_last_source(x) is not None
             source = operands(x.step)[0] if x.step and transposed else x
             if spare := -x.known_dim(1) % _ALIGNMENT:
                 source = self.b.emit("Pad", source, [0, spare], None, self.b.vector([3 if transposed else 1]))
@@ -142,7 +152,10 @@ class _Converter:
         x, weights, bias = parameters
         groups, channels, attrs = step.attrs.get("group", 1), x.known_dim(1), dict(step.attrs)
         if groups == 1 and channels < self.size and x not in self.native:
-            source, weights = x, blocked_weights(weights, self.size, inputs_too=False)
+            source, weights, attrs = self.as_one_channel(x, weights, attrs) or (x, weights, attrs)
+            weights = blocked_weights(weights, self.size, inputs_too=False)
+        elif groups == 1 and (result := self.winograd(step, x, weights, bias)) is not None:
+            return result
         elif groups == 1 or not (weights.shape[1] % self.size or len(weights) // groups % self.size):
             source, weights = self.blocked(x), blocked_weights(weights, self.size, inputs_too=True)
         elif groups == channels == len(weights):
@@ -153,15 +166,52 @@ class _Converter:
         inputs = [source, self.b.const(weights), self.b.const(padded(bias, 0, self.size))]
         return self.kernel("Conv", inputs, step.outputs[0], **attrs)
 
-    def channelwise(self, x: Value, factor: Array, offset: Array, like: Value) -> Value:
-        """A depthwise 1x1 convolution, into which an activation or a sum can then be fused."""
-        weights = blocked_weights(factor.reshape(-1, 1, 1, 1), self.size, inputs_too=False)
-        inputs = [x, self.b.const(weights), self.b.const(padded(offset, 0, self.size))]
-        return self.kernel("Conv", inputs, like, group=len(weights))
+    def as_one_channel(self, x: Value, weights: Array, attrs: dict[str, Any]) -> tuple[Value, Array, Any] | None:
+        """A channels-last image is also a grey one that is wider by its channels, and so needs no transposing."""
+        source = _channels_last_source(x)
+        if source is None or None in x.dims[2:] or "auto_pad" in attrs or max(attrs.get("dilations", [1])) > 1:
+            return None
+        count, channels, height, width = weights.shape
+        (top, left, bottom, right), (down, across) = attrs.get("pads", [0] * 4), attrs.get("strides", [1, 1])
+        wide = {
+            "kernel_shape": [height, width * channels],
+            "pads": [top, left * channels, bottom, right * channels],
+            "strides": [down, across * channels],
+        }
+        grey = self.b.reshape(source, [x.dims[0] or -1, 1, x.known_dim(2), x.known_dim(3) * channels])
+        return grey, weights.transpose(0, 2, 3, 1).reshape(count, 1, height, width * channels), wide
 
-    def open_convolution(self, value: Value) -> Step | None:
-        """The convolution that makes `value` for this one user and has no activation yet."""
-        step = self.twins[value].step if value in self.native and self.uses[value] == 1 else None
+    def winograd(self, step: Step, x: Value, weights: Array, bias: Array) -> Value | None:
+        batch, _, height, width = step.outputs[0].dims
+        plain = max([*step.attrs.get("strides", ()), *step.attrs.get("dilations", ()), 1]) == 1
+        if height is None or width is None or None in x.dims[2:] or not plain or "auto_pad" in step.attrs:
+            return None
+        method = Winograd(padded(padded(weights, 0, self.size), 1, self.size), self.size, height, width)
+        if not method.pays():
+            return None
+        b, (top, left, _, right) = self.b, step.attrs.get("pads", [0] * 4)
+        weights, bias = method.parameters(padded(bias, 0, self.size))
+        mixed = method.mix_input(b, self.blocked(x), top)
+        inputs = [mixed, b.const(blocked_weights(weights, self.size, inputs_too=True)), b.const(bias)]
+        like = b.value(FLOAT32, (batch, len(weights), method.tiles, width))
+        return method.mix_output(b, self.kernel("Conv", inputs, like, group=method.mixtures, pads=[0, left, 0, right]))
+
+    def channelwise(self, op: str, x: Value, amounts: Array) -> Value:
+        """A blocked image plus, or times, one number for each channel."""
+        b, (_, channels, height, width) = self.b, x.dims
+        lanes = padded(amounts, 0, self.size).reshape(-1, 1, 1, self.size)
+        if height is None or width is None:
+            factor, offset = (amounts, 0 * amounts) if op == "Mul" else (np.ones_like(amounts), amounts)
+            weights = blocked_weights(factor.reshape(-1, 1, 1, 1), self.size, inputs_too=False)
+            return self.kernel("Conv", [x, b.const(weights), b.const(padded(offset, 0, self.size))], x, group=channels)
+        if lanes.size * height * width <= _MOST_REPEATED:
+            return b.emit(op, x, np.tile(lanes, (1, height, width, 1)).reshape(1, -1, height, width))
+        rows = np.tile(lanes, (1, 1, width, 1)).reshape(1, -1, 1, width * self.size)
+        return self.reblock_axes(b.emit(op, self.unblock_axes(x), rows), x)
+
+    def open_convolution(self, value: Value, users: int = 1) -> Step | None:
+        """The convolution that makes `value` for so many users and has no activation yet."""
+        step = self.twins[value].step if value in self.native and self.uses[value] == users else None
         return step if step and step.op == "Conv" and step.domain and "activation" not in step.attrs else None
 
     def extended(self, convolution: Step, like: Value, *inputs: Value, **attrs: Any) -> Value:
@@ -173,6 +223,8 @@ class _Converter:
         if x not in self.native:
             return None
         convolution, settings = self.open_convolution(x), _fused_activation(step)
+        if step.op == "HardSigmoid" and step.attrs == {"alpha": 1 / 6, "beta": 0.5}:
+            self.hard_sigmoids[step.outputs[0]] = x
         if convolution is not None and settings is not None:
             return self.extended(convolution, x, **settings)
         if step.op == "Clip" and bounds_of(step) is None:
@@ -186,6 +238,8 @@ class _Converter:
             return self.with_constant(step, *found)
         first, second = operands(step)
         result, op = step.outputs[0], "Add" if step.op == "Sum" else step.op
+        if op == "Mul" and (fused := self.hard_swish(first, second) or self.hard_swish(second, first)):
+            return fused[0]
         if op == "Div" or not _is_image(first) or not _is_image(second) or first.dims[1] != second.dims[1]:
             return None
         if first.const is not None or second.const is not None:
@@ -197,6 +251,13 @@ class _Converter:
                     return self.extended(convolution, result, self.blocked(other))
             return self.b.emit(op, self.blocked(first), self.blocked(second))
         return self.broadcasting(op, first, second, result)
+
+    def hard_swish(self, x: Value, gate: Value) -> list[Value]:
+        """`x * gate` inside the convolution that makes x, or nothing if it is not that."""
+        if self.hard_sigmoids.get(gate) is not x or self.uses[gate] != 1 or not fuses_hard_swish(self.size):
+            return []
+        convolution = self.open_convolution(x, users=2)
+        return [self.extended(convolution, x, activation="HardSwish")] if convolution else []
 
     def broadcasting(self, op: str, first: Value, second: Value, result: Value) -> Value | None:
         """Sizes differ, as in squeeze-and-excite, or are unknown and so might."""
@@ -232,21 +293,27 @@ class _Converter:
             source, weights, bias = operands(earlier)
             inputs = [source, weights, bias + padded(amount, 0, self.size)]
             return self.extended(replace(earlier, inputs=list(inputs)), x)
-        neutral = np.full_like(amount, 0 if scales else 1)
-        return self.channelwise(self.twins[x], *((amount, neutral) if scales else (neutral, amount)), x)
+        return self.channelwise("Mul" if scales else "Add", self.twins[x], amount)
 
     def prelu(self, step: Step) -> Value | None:
         x, slopes = operands(step)
         slope = None if slopes.const is None else per_channel(slopes.const, x)
         if slope is None:
             return None
-        b, blocked, zeros = self.b, self.twins[x], np.zeros_like(slope)
+        b, blocked = self.b, self.twins[x]
         # ONNX Runtime's PRelu branches on every element; these forms are vectorised.
         if (slope <= 1).all():
-            return b.maximum(blocked, self.channelwise(blocked, slope, zeros, x))
-        below = self.channelwise(b.minimum(blocked, 0), slope, zeros, x).step
-        assert below is not None
-        return self.extended(below, x, b.emit("Relu", blocked))
+            return b.maximum(blocked, self.channelwise("Mul", blocked, slope))
+        return blocked + self.channelwise("Mul", b.minimum(blocked, 0), slope - 1)
+
+    def depth_to_space(self, step: Step) -> Value | None:
+        x, factor, channels = operands(step)[0], step.attrs["blocksize"], step.outputs[0].known_dim(1)
+        batch, _, height, width = x.dims
+        if height is None or width is None or channels % self.size or step.attrs.get("mode", "DCR") != "DCR":
+            return None
+        axes = [batch or -1, factor, factor, channels // self.size, height, width, self.size]
+        interleaved = self.b.transpose(self.b.reshape(self.twins[x], axes), [0, 3, 4, 1, 5, 2, 6])
+        return self.reblock_axes(interleaved, step.outputs[0])
 
     def pool(self, step: Step) -> Value | None:
         if len(step.outputs) > 1 or step.attrs.get("ceil_mode") or max(step.attrs.get("dilations", [1])) > 1:
@@ -298,7 +365,7 @@ class _Converter:
             if fill is not None and (fill.const is None or fill.const.any()):
                 return None
             # The spare channels are about to count, so they must be zero.
-            blocked = self.channelwise(blocked, np.ones(channels, FLOAT32), np.zeros(channels, FLOAT32), x)
+            blocked = self.channelwise("Mul", blocked, np.ones(channels, FLOAT32))
         added = (self.whole(result.dims[1]) - self.whole(channels) - before) // self.size
         pads = [0, before // self.size, top, left * self.size, 0, added, bottom, right * self.size]
         return self.reblock_axes(self.b.emit("Pad", self.unblock_axes(blocked), self.b.vector(pads), fill), result)

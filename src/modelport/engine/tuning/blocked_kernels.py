@@ -46,6 +46,18 @@ def block_size() -> int | None:
     return size if np.array_equal(result.ravel()[:5], (weights * image).sum((1, 2, 3))) else None
 
 
+@cache
+def fuses_hard_swish(size: int) -> bool:
+    """Whether a convolution takes `x * clip(x / 6 + 0.5, 0, 1)` as its activation. Older versions do not."""
+    image = np.arange(-4, 5, dtype=FLOAT32).reshape(1, 1, 3, 3)
+    convolve = helper.make_node("Conv", ["x", "w"], ["y"], domain=DOMAIN, activation="HardSwish")
+    try:
+        result = _run([convolve], image, [numpy_helper.from_array(np.ones((size, 1, 1, 1), FLOAT32), "w")])
+    except Exception:
+        return False
+    return np.allclose(result.ravel()[::size], (image * np.clip(image / 6 + 0.5, 0, 1)).ravel(), atol=1e-6)
+
+
 def _run(nodes: list[NodeProto], image: Array, initializers: list[TensorProto]) -> Array:
     import onnxruntime
 

@@ -88,17 +88,19 @@ def fold_input_scale(r: Rewriter, step: Step) -> Replacement:
 
 @rule("Conv")
 def fold_padding(r: Rewriter, step: Step) -> Replacement:
-    padding = r.made_by(step.inputs[0], "Pad")
+    transpose = r.made_by(step.inputs[0], "Transpose")
+    padding = r.made_by((transpose or step).inputs[0], "Pad")
     if padding is None or padding.attrs.get("mode", "constant") != "constant" or len(padding.inputs) > 3:
         return None
     x, amounts, *fill = operands(padding)
     if amounts.const is None or "auto_pad" in step.attrs or (fill and (fill[0].const is None or fill[0].const.any())):
         return None
-    margins = amounts.const.reshape(2, -1)
+    order = list(transpose.attrs["perm"] if transpose else range(amounts.const.size // 2))
+    margins = amounts.const.reshape(2, -1)[:, order]
     if margins[:, :2].any() or (margins < 0).any() or 0 in (x.shape or ()):
         return None
     pads = (margins[:, 2:].ravel() + step.attrs.get("pads", 0)).tolist()
-    return r.b.emit("Conv", x, *step.inputs[1:], **{**step.attrs, "pads": pads})
+    return r.b.emit("Conv", r.b.transpose(x, order), *step.inputs[1:], **{**step.attrs, "pads": pads})
 
 
 @rule("Mul", "Div")
