@@ -77,4 +77,5 @@ def main() -> None:
         page.with_suffix(".svg").write_text(report.chart(cnns))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ from cases import Case
 from check import open_model
 
 import modelport
+from peers.converters import apart, to_onnx, to_tflite
 
 CONVOLUTIONS = {"Conv2D", "DepthwiseConv2dNative", "Conv3D"}
 CONTROL_FLOW = {"Enter", "While", "StatelessWhile"}
@@ -51,8 +50,7 @@ class Job:
         if not path.exists() and not failure.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             try:
-                with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-                    make(path)
+                make(path)
             except Exception as error:
                 failure.write_text(f"{type(error).__name__}: {error}"[:500])
         if failure.exists():
@@ -74,24 +72,7 @@ class Job:
         return path, [f"{key}:0" for key in self.inputs], [f"{key}:0" for key in self.outputs]
 
     def onnx(self) -> Path:
-        def make(path: Path) -> None:
-            import tensorflow as tf
-            import tf2onnx
-
-            graph, inputs, outputs = self.plain_graph()
-            definition = tf.compat.v1.GraphDef.FromString(graph.read_bytes())
-            tf2onnx.convert.from_graph_def(
-                definition, input_names=inputs, output_names=outputs, opset=18, output_path=str(path)
-            )
-
-        return self.made("tf2onnx.onnx", make)
+        return self.made("tf2onnx.onnx", lambda path: apart(to_onnx, path, *self.plain_graph()))
 
     def tflite(self) -> Path:
-        def make(path: Path) -> None:
-            import tensorflow as tf
-
-            graph, *tensors = self.plain_graph()
-            inputs, outputs = ([name.removesuffix(":0") for name in names] for names in tensors)
-            path.write_bytes(tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(str(graph), inputs, outputs).convert())
-
-        return self.made("model.tflite", make)
+        return self.made("model.tflite", lambda path: apart(to_tflite, path, *self.plain_graph()))
