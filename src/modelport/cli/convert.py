@@ -55,7 +55,7 @@ def _parse_shard_size(_context: click.Context, _parameter: click.Parameter, valu
     help="Fix an input's shape; ? leaves a dimension free. Repeatable.",
 )
 @click.option("--channels-first", is_flag=True, help="ONNX: take images as [batch, channels, height, width].")
-@click.option("--quantize", metavar="TYPE", help="TF.js: store weights as float16, uint16 or uint8.")
+@click.option("--quantize", metavar="TYPE", help="TF.js: float16, uint16 or uint8. SAFT: uint4, uint8, bfloat16.")
 @click.option(
     "--shard-size", "sharding", metavar="SIZE", callback=_parse_shard_size, help="Such as 4MB, or none for one shard."
 )

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 # Each has `read(source, options)`, which gives None, cheaply, for what is not its format.
 READERS = (
     "tfjs.reader",
-    "tensorflow.reader",
     "ppljs.reader",
+    "tensorflow.reader",
     "saft.reader",
 )
 

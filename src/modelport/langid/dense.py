@@ -20,6 +20,6 @@ class DenseLayers:
         for index, (weights, bias) in enumerate(self._layers):
             if index:
                 np.maximum(x, self._zeros[index - 1], out=x)
-            x = x @ weights
+            x = x.dot(weights)
             x += bias
         return x

@@ -8,7 +8,6 @@ embedding followed by a count, or zeros where no n-gram starts. A text's feature
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
 from collections.abc import Sequence
 from string import ascii_letters
 from typing import NamedTuple
@@ -21,16 +20,11 @@ from modelport.formats.saft.specifications import Feature, Ngrams
 from modelport.graph.dtypes import Array
 from modelport.langid.characters import CODE_POINTS, lowercase, script_ids
 from modelport.langid.murmur import hash_windows, murmur
+from modelport.langid.summing import RECTANGLE_AREA, rectangles, sum_rows
 
-_RECTANGLE_AREA = 16384
-"""Characters at a time: enough to hide the cost of a NumPy call, few enough to stay in the processor's cache."""
-_FREE_PADDING = 1500
-"""Characters that cost as much as starting another rectangle."""
-_ROWS_AT_ONCE = 2048
-_LONGEST_SUM = 512
-"""Rows that are added up in float32. Such sums are added up in float64."""
-_PIECE = re.compile(rf".{{1,{_RECTANGLE_AREA}}}[A-Za-z\x80-\U0010ffff]*", re.DOTALL)
-_COMMON_POINTS = 0x20000
+_PIECE = re.compile(rf".{{1,{RECTANGLE_AREA}}}[A-Za-z\x80-\U0010ffff]*", re.DOTALL)
+_COMMON_POINTS = 0x32000
+"""Past the last ideograph. Tables for the rest take five times as long to make, and few texts need them."""
 _MOST_FEATURES = 16
 _LONGEST_NGRAM = 16
 _WIDEST_EMBEDDING = 256
@@ -87,7 +81,6 @@ class Embedder:
         self._id_counts = [np.array(slot.feature.id_count, np.uint32) for slot in windowed]
         self._first_rows = np.array([slot.first_row for slot in windowed], np.uint32)[:, None]
         self._characters: dict[int, _Characters] = {}
-        self._ones = np.ones(_LONGEST_SUM, np.float32)
         self.places = np.full((len(slots), width), -1)
         """For each element of an embedded text, the network's input that it is, or -1."""
         for places, slot in zip(self.places, self._slots, strict=True):
@@ -95,49 +88,34 @@ class Embedder:
 
     def embed(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """For texts without NUL, their features as [text, slot, column] and the bytes in their words."""
-        if len(texts) == 1 and len(texts[0]) < _RECTANGLE_AREA:
+        if len(texts) == 1 and len(texts[0]) <= RECTANGLE_AREA:
             sums, word_bytes = self._sum_rectangle(texts, len(texts[0]))
         else:
-            sums, word_bytes = self._sum_all(texts)
+            sums, word_bytes = np.empty((len(texts), *self.places.shape), np.float32), np.empty(len(texts), np.intp)
+            for members, longest in rectangles(np.fromiter(map(len, texts), np.intp, len(texts))):
+                own = [texts[index] for index in members.tolist()]
+                found = self._sum_rectangle(own, longest) if longest <= RECTANGLE_AREA else self._sum_pieces(*own)
+                sums[members], word_bytes[members] = found
         sums /= np.maximum(sums[:, :, -1:], 1)
         return sums, word_bytes
 
-    def _sum_all(self, texts: Sequence[str]) -> tuple[Array, Array]:
-        sums, word_bytes = np.empty((len(texts), *self.places.shape), np.float32), np.empty(len(texts), np.intp)
-        sizes = np.fromiter(map(len, texts), np.intp, len(texts))
-        order = sizes.argsort(kind="stable")
-        lengths, ordered = sizes[order].tolist(), [texts[index] for index in order.tolist()]
-        start, short_count = 0, bisect_right(lengths, _RECTANGLE_AREA - 1)
-        while start < short_count:
-            stop = _rectangle_end(lengths, start, short_count)
-            members = order[start:stop]
-            sums[members], word_bytes[members] = self._sum_rectangle(ordered[start:stop], lengths[stop - 1])
-            start = stop
-        for index in order[short_count:].tolist():
-            total, word_bytes[index] = np.zeros(self.places.shape), 0
-            for piece in _PIECE.finditer(texts[index]):
-                piece_sums, piece_bytes = self._sum_rectangle([piece[0]], piece.end() - piece.start())
-                total += piece_sums[0]
-                word_bytes[index] += piece_bytes[0]
-            sums[index] = total
+    def _sum_pieces(self, text: str) -> tuple[Array, Array]:
+        """No n-gram crosses a separator, so a long text can be cut at one, and needs no more memory than a piece."""
+        sums, word_bytes = np.zeros((1, *self.places.shape)), np.zeros(1, np.intp)
+        for piece in _PIECE.finditer(text):
+            piece_sums, piece_bytes = self._sum_rectangle([piece[0]], piece.end() - piece.start())
+            sums += piece_sums
+            word_bytes += piece_bytes
         return sums, word_bytes
 
     def _sum_rectangle(self, texts: Sequence[str], longest: int) -> tuple[Array, Array]:
-        parts = longest // _LONGEST_SUM + 1
-        part_width = longest // parts + 1
-        width = parts * part_width
+        width = longest + 1
         area = len(texts) * width
         # Each row starts with a separator, which is the last of the row before too.
         points = np.zeros(area + _LONGEST_NGRAM + 1, "<u4")
         points[1 : area + 1].view(f"<U{width}")[:] = texts
         rows, word_bytes = self._pick_rows(points, area, width)
-        rows = rows.reshape(-1, part_width)
-        sums = np.empty((len(rows), self._table.shape[1]), np.float32)
-        step, ones = _ROWS_AT_ONCE // part_width, self._ones[:part_width]
-        for start in range(0, len(rows), step):
-            np.matmul(ones, self._table.take(rows[start : start + step], 0), out=sums[start : start + step])
-        if parts > 1:
-            sums = sums.reshape(-1, parts, sums.shape[1]).sum(axis=1, dtype=np.float64).astype(np.float32)
+        sums = sum_rows(self._table, rows.reshape(-1, width))
         return sums.reshape(len(self._slots), len(texts), -1).transpose(1, 0, 2), word_bytes
 
     def _pick_rows(self, points: Array, area: int, width: int) -> tuple[Array, Array]:
@@ -178,16 +156,6 @@ class Embedder:
                 points[list(lowercase())] = list(lowercase().values())
             self._characters[count] = _Characters(points, singles)
         return self._characters[count]
-
-
-def _rectangle_end(lengths: Sequence[int], start: int, limit: int) -> int:
-    """How far into the ascending `lengths` a rectangle may reach before it is too large, or too empty."""
-
-    def is_too_far(last: int) -> bool:
-        count, middle = last - start + 1, lengths[(start + last) // 2]
-        return count * (lengths[last] + 1) > _RECTANGLE_AREA or count * (lengths[last] - middle) > _FREE_PADDING
-
-    return start + 1 + bisect_right(range(start + 1, limit), False, key=is_too_far)
 
 
 def _table_block(feature: Feature, embedding: Array, width: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,7 +45,7 @@ def hash_windows(words: Array, starts: Array, opens: Array, sizes: Sequence[int]
         tails[row] = before[size : size + count]
     caret = opens * _CARET
     h = lengths ^ _SEED32
-    longest = lengths.max(axis=1).tolist()
+    longest = np.maximum.reduce(lengths, 1).tolist()
     for done in range(0, longest[-1] - 3, 4):
         k = words[done + 4 :].take(starts[:count])
         if not done:
@@ -52,7 +53,7 @@ def hash_windows(words: Array, starts: Array, opens: Array, sizes: Sequence[int]
         k *= _M
         k ^= k >> _BY_24
         k *= _M
-        first = next(row for row, length in enumerate(longest) if length >= done + 4)
+        first = bisect_left(longest, done + 4)
         # Arithmetic in place of np.where, which branches.
         going = h[first:]
         change = going * _M

@@ -22,7 +22,7 @@ def bystanders(folder: Path, shown: str) -> list[str]:
     """The files beside the model in `folder`. Refuses a folder that holds no model, or much else."""
     source = Source(FolderStore(folder), None, Limits())
     names = set(source.store.names() or ())
-    owned = _saved_model(names) or _tfjs(source, names) or _checkpoint(names)
+    owned = _saved_model(names) or _tfjs(source, names) or _checkpoint(names) or _ppljs(source, names)
     if not owned:
         raise InputError(f"{shown} is a folder that does not hold one model, so it is never replaced: choose another")
     others = [path for path in sorted(folder.iterdir()) if not _all_owned(path, folder, owned)]
@@ -68,6 +68,12 @@ def _checkpoint(names: set[str]) -> set[str]:
     data = [match for name in names if (match := _CHECKPOINT_DATA.fullmatch(name))]
     indexes = {f"{match[1]}.index" for match in data}
     return {"checkpoint", *indexes, *(match[0] for match in data)} if len(indexes) == 1 else set()
+
+
+def _ppljs(source: Source, names: set[str]) -> set[str]:
+    files = {"model.json", "model.dat"}
+    document = _json(source, "model.json") if files <= names else None
+    return files if isinstance(document, dict) and "ops" in document else set()
 
 
 def _json(source: Source, name: str) -> Any:

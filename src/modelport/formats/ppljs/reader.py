@@ -45,11 +45,20 @@ class _DataFile:
             raise FormatError(f"{self.place} no longer has bytes {span.start:,} to {span.stop:,}. Load it again.")
         return np.frombuffer(data, np.uint8)
 
+    def refuse_impostor(self) -> None:
+        """The file has no header, so an error page could pass for weights."""
+        if cause := diagnose(self.store.read(self.name, 0, 1024)):
+            raise FormatError(f"{self.place} holds no weights: {cause}.")
+
     def weights(self, regions: Sequence[Region]) -> dict[str, Weight]:
         spans = {region.name: Span(self.name, region.bytes.start, region.bytes.stop) for region in regions}
 
         def fetch(weights: Sequence[Weight]) -> None:
-            self.store.prefetch([spans[weight.name] for weight in weights if weight.size])
+            if len(weights) < len(spans):
+                self.store.prefetch([spans[weight.name] for weight in weights if weight.size])
+            else:
+                self.store.prefetch([Span(self.name)])
+                self.refuse_impostor()
 
         def load(region: Region) -> Array:
             return self.read(region.bytes).view("<f4").reshape(region.shape)
@@ -68,9 +77,8 @@ def read(source: Source, options: ReadOptions) -> Package | None:
         raise FormatError(f"{place}: 'ops' must be an array, not {ops!r:.40}.")
     options.limits.enforce("nodes", len(ops), f"the ops of {place}")
     file = _find_data(source, name)
-    # The file has no header, so an error page could otherwise pass for weights.
-    if (file.size % FLOAT_BYTES or not file.store.remote) and (cause := diagnose(file.store.read(file.name, 0, 1024))):
-        raise FormatError(f"{file.place} holds no weights: {cause}.")
+    if file.size % FLOAT_BYTES or not file.store.remote:
+        file.refuse_impostor()
     regions = lay_out(ops, file.size // FLOAT_BYTES, place, file.place, options.damaged)
     if file.size % FLOAT_BYTES:
         options.damaged(FormatError(f"{file.place} has {file.size:,} bytes, which is no whole number of float32s."))
@@ -90,13 +98,20 @@ def read(source: Source, options: ReadOptions) -> Package | None:
 
 
 def _find_model(source: Source) -> str | None:
-    names = [source.name] if source.name else source.store.names()
-    if names is None or MODEL_FILE in names:
-        names = [MODEL_FILE]
-    found = [name for name in names if (source.name or name.endswith(".json")) and _is_model(source, name)]
+    found = [name for name in _candidates(source) if _is_model(source, name)]
     if len(found) > 1:
         raise InputError(f"{source.store.describe('')} holds the models {listing(found, 50)}. Name the one to open.")
     return found[0] if found else None
+
+
+def _candidates(source: Source) -> list[str]:
+    if source.name is not None:
+        return [source.name]
+    names = source.store.names()
+    if names is None or MODEL_FILE in names:
+        return [MODEL_FILE]
+    has_data = source.weights or any(name.endswith(".dat") for name in names)
+    return [name for name in names if has_data and name.endswith(".json")]
 
 
 def _is_model(source: Source, name: str) -> bool:

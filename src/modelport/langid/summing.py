@@ -1,0 +1,58 @@
+"""Sums of a table's rows, and the rectangles into which ragged lists are packed for that."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from modelport.graph.dtypes import Array
+
+RECTANGLE_AREA = 32768
+"""Enough to hide the cost of a NumPy call, and little enough to stay in the processor's cache."""
+_FREE_PADDING = 2000
+"""This much padding costs about as much as starting another rectangle."""
+_FLOATS_AT_ONCE = 64_000
+_LONGEST_SUM = 256
+"""Of rows in float32. Such sums are added up in float64."""
+_ONES = np.ones(_LONGEST_SUM, np.float32)
+
+
+def sum_rows(table: Array, picks: Array) -> Array:
+    """For each row of `picks`, the sum of the rows of `table` that it lists."""
+    count, length = picks.shape
+    if length > _LONGEST_SUM:
+        total = np.zeros((count, table.shape[1]))
+        for start in range(0, length, _LONGEST_SUM):
+            total += sum_rows(table, picks[:, start : start + _LONGEST_SUM])
+        return total.astype(np.float32)
+    ones, width = _ONES[:length], table.shape[1]
+    step = _FLOATS_AT_ONCE // (length * width) + 1
+    if count <= step:
+        few: Array = ones @ table.take(picks, 0)
+        return few
+    sums, rows = np.empty((count, width), np.float32), np.empty((length, step, width), np.float32)
+    # Transposed, many sums are one product of a vector and a wide matrix. The last block overlaps the one before.
+    for start in (*range(0, count - step, step), count - step):
+        table.take(picks[start : start + step].T, 0, rows, "clip")
+        ones.dot(rows.reshape(length, -1), out=sums[start : start + step].ravel())
+    return sums
+
+
+def rectangles(lengths: Array) -> Iterator[tuple[Array, int]]:
+    """Groups of places in `lengths` that are alike, each with its greatest length."""
+    order = lengths.argsort(kind="stable")
+    ascending, start = lengths[order].tolist(), 0
+    while start < len(order):
+        stop = _rectangle_end(ascending, start)
+        yield order[start:stop], ascending[stop - 1]
+        start = stop
+
+
+def _rectangle_end(lengths: Sequence[int], start: int) -> int:
+    def is_too_far(last: int) -> bool:
+        count = last - start + 1
+        return count * (lengths[last] + 1) > RECTANGLE_AREA or count * (lengths[last] - lengths[start]) > _FREE_PADDING
+
+    return start + 1 + bisect_right(range(start + 1, len(lengths)), False, key=is_too_far)
