@@ -20,6 +20,11 @@ def keyword_features(contents):
     return tf.raw_ops.Mfcc(spectrogram=spectrogram, sample_rate=rate, dct_coefficient_count=40)
 
 
+def stereo_spectrogram(contents):
+    audio, _ = tf.raw_ops.DecodeWav(contents=contents, desired_channels=2, desired_samples=12)
+    return tf.raw_ops.AudioSpectrogram(input=audio, window_size=5, stride=3, magnitude_squared=False)
+
+
 def contents(data):
     return fed(np.array(data, object))
 
@@ -56,6 +61,7 @@ CASES = [
     ),
     case("Mfcc", spectrogram=random(1, 0, 65), sample_rate=16000),
     graph_case("DecodeWav AudioSpectrogram Mfcc", keyword_features, contents=contents(TONE)),
+    graph_case("DecodeWav AudioSpectrogram", stereo_spectrogram, contents=contents(STEREO)),
 ]
 
 

@@ -16,7 +16,9 @@ from modelport.engine.stages import Plan, Run, needs_python
 from modelport.engine.strings import StringPool
 from modelport.engine.tracing import Trace
 from modelport.engine.tuning import tune
+from modelport.engine.tuning.loops import is_brief
 from modelport.graph.dtypes import Array
+from modelport.ops.folding import RANDOM_OPS
 from modelport.ops.serialization import Serializer, element_type
 from modelport.ops.values import Block, join_complex
 
@@ -30,6 +32,10 @@ _LEAST_SHARED_BYTES = 1 << 14
 def tune_for(options: EngineOptions, trace: Trace) -> None:
     on_cpu = all(provider == "CPUExecutionProvider" for provider in options.providers or ())
     tune(trace.block, for_onnx_runtime=on_cpu)
+
+
+def is_random(trace: Trace) -> bool:
+    return any(step.op in RANDOM_OPS for step in trace.block.walk())
 
 
 def as_entry(trace: Trace) -> Entry | None:
@@ -64,7 +70,7 @@ def in_stages(
 
     def compute(arrays: Sequence[Array], control: onnxruntime.RunOptions | None) -> list[Array]:
         flat = [part for a in arrays for part in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
-        parts = iter(plan.run(flat, {}, Run(StringPool(strings), control)))
+        parts = iter(plan.results(flat, Run(StringPool(strings), control)))
         # Copies, because a result may be a view of an input, a constant or another result.
         return [join_complex(next(parts), next(parts)) if pair else np.array(next(parts)) for pair in complex_outputs]
 
@@ -72,7 +78,7 @@ def in_stages(
 
 
 def _loops(block: Block) -> bool:
-    return any(step.op == "Loop" for step in block.walk())
+    return any(step.op == "Loop" and not is_brief(step) for step in block.walk())
 
 
 def _blueprint(block: Block, strings: StringPool) -> Blueprint:

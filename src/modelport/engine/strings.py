@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from modelport.graph.dtypes import INT64, STRING, Array
@@ -15,22 +17,19 @@ class StringPool:
 
     def __init__(self, base: StringPool | None = None) -> None:
         self._base_handles: dict[bytes, int] = base._handles if base else {}
-        self._base_strings: list[bytes] = base._strings if base else []
+        self._base_strings: dict[int, bytes] = base._strings if base else {}
         self._handles: dict[bytes, int] = {} if base else {b"": 0}
-        self._strings = list(self._handles)
+        self._strings: dict[int, bytes] = {} if base else {0: b""}
+        # Every string takes a number, new or not, so that no Python code runs for each. A run's are negative.
+        self._numbers = itertools.count(-1, -1) if base else itertools.count(1)
 
     def handles(self, strings: Array) -> Array:
-        flat = np.fromiter(map(self._handle, strings.ravel().tolist()), INT64, strings.size)
-        return flat.reshape(strings.shape)
-
-    def _handle(self, string: bytes) -> int:
-        handle = self._base_handles.get(string, self._handles.get(string))
-        if handle is None:
-            handle = self._handles[string] = len(self._base_strings) + len(self._strings)
-            self._strings.append(string)
-        return handle
+        items = strings.ravel().tolist()
+        handles = list(map(self._base_handles.get, items, map(self._handles.setdefault, items, self._numbers)))
+        self._strings.update(zip(handles, items, strict=True))
+        return np.array(handles, INT64).reshape(strings.shape)
 
     def strings(self, handles: Array) -> Array:
-        base, own, split = self._base_strings, self._strings, len(self._base_strings)
-        found = (base[h] if h < split else own[h - split] for h in handles.ravel().tolist())
-        return np.fromiter(found, STRING, handles.size).reshape(handles.shape)
+        numbers = handles.ravel().tolist()
+        found = map(self._strings.get, numbers, map(self._base_strings.get, numbers))
+        return np.fromiter(found, STRING, len(numbers)).reshape(handles.shape)

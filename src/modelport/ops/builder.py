@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,19 @@ Sizes = Value | Sequence[int | Value]
 """A vector, or its elements, which may be scalar values."""
 
 
+class Promise(NamedTuple):
+    """What an op knows of a result in any run that succeeds, and its steps do not show. Tuning relies on it."""
+
+    bounds: tuple[int, int] | None = None
+    """The least and the greatest that an element can be."""
+    last: int | None = None
+    """It is a vector that ends with this."""
+    is_elementwise: bool = False
+    """It comes from a NumPy step, and has the shape of that step's first input."""
+    sparse_rows: int | None = None
+    """It holds the indices of a sparse matrix with this many rows, and none is outside them."""
+
+
 class Builder(Emitter):
     def __init__(self, limits: Limits, lowering: Lowering) -> None:
         super().__init__(limits)
@@ -30,6 +43,7 @@ class Builder(Emitter):
         """The graph, its assets, variables and tables."""
         self.meanings: dict[Value, tuple[str, Value]] = {}
         """For a result of many steps that a later op may want to recognise: its TensorFlow op and argument."""
+        self.promises: dict[Value, Promise] = {}
 
     def op(self, op: str, *inputs: Any, **attrs: Any) -> Any:
         """Another TensorFlow op, given as its function takes it, with default attributes filled in."""

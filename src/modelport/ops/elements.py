@@ -11,7 +11,7 @@ import numpy as np
 from modelport.errors import InputError
 from modelport.graph.dtypes import INT64, STRING, Array, DType
 from modelport.limits import Limits
-from modelport.ops.builder import Builder
+from modelport.ops.builder import END, Builder, Promise
 from modelport.ops.values import Fact, Value
 
 _MOST_QUOTED = 60
@@ -68,11 +68,19 @@ def check_splits(splits: Array, total: int) -> None:
 
 def sparse_layout(lengths: Array) -> tuple[Array, Array]:
     """The indices and dense shape of a sparse matrix whose rows have these lengths."""
-    splits = splits_of(lengths)
-    indices = np.empty((splits[-1], 2), INT64)
-    indices[:, 0] = np.arange(len(lengths)).repeat(lengths)
-    indices[:, 1] = np.arange(splits[-1]) - splits[:-1].repeat(lengths)
-    return indices, np.array([len(lengths), lengths.max(initial=0)], INT64)
+    row_ids = np.arange(len(lengths)).repeat(lengths)
+    indices = np.empty((len(row_ids), 2), INT64)
+    indices[:, 0] = row_ids
+    indices[:, 1] = np.arange(len(row_ids)) - (lengths.cumsum() - lengths)[row_ids]
+    return indices, np.array([len(lengths), lengths[lengths.argmax()] if len(lengths) else 0], INT64)
+
+
+def promise_rows(b: Builder, indices: Value, shape: Value, count: int | None) -> None:
+    """For a sparse matrix from `sparse_layout`, whose number of rows may be known."""
+    if count is not None and shape.const is None:
+        b.partly_known(shape, (count, None))
+        b.promises[indices] = Promise(sparse_rows=count)
+        b.promises[shape] = Promise((0, END))
 
 
 def sparse_facts(dtype: DType, rank: int | None) -> list[Fact]:

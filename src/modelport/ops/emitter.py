@@ -172,12 +172,20 @@ class Emitter:
             self.block = outer
 
 
+def _has_shape(array: Array, shape: Shape) -> bool:
+    if shape is None or shape == array.shape:
+        return True
+    if len(shape) != array.ndim:
+        return False
+    return shape == (None,) or all(size in (None, own) for size, own in zip(shape, array.shape, strict=True))
+
+
 class _HostFunction:
     """Joins and splits complex tensors around a NumPy function, and holds it to what it declared."""
 
     def __init__(self, function: Callable[..., Any], complex_inputs: list[bool], facts: list[Fact]) -> None:
         self._function = function
-        self._complex_inputs = complex_inputs
+        self._complex_inputs = complex_inputs if any(complex_inputs) else None
         self._facts = [Fact(np.dtype(dtype), shape) for dtype, shape in facts]
         self.flat_facts = [
             part
@@ -186,10 +194,11 @@ class _HostFunction:
         ]
 
     def __call__(self, *arrays: Any) -> list[Array]:
-        parts = iter(arrays)
-        inputs = [join_complex(next(parts), next(parts)) if pair else next(parts) for pair in self._complex_inputs]
+        if self._complex_inputs:
+            parts = iter(arrays)
+            arrays = tuple(join_complex(next(parts), next(parts)) if z else next(parts) for z in self._complex_inputs)
         try:
-            returned = self._function(*inputs)
+            returned = self._function(*arrays)
         except ValueError as error:
             raise InputError(str(error)) from error
         several = len(self._facts) != 1 or (isinstance(returned, tuple) and len(returned) == 1)
@@ -199,7 +208,7 @@ class _HostFunction:
         flat: list[Array] = []
         for result, (dtype, shape) in zip(results, self._facts, strict=True):
             array = as_strings(result) if dtype == STRING else np.asarray(result, dtype)
-            if merged_shape(shape, array.shape) != array.shape:
+            if not _has_shape(array, shape):
                 raise InputError(f"its function gave the shape {list(array.shape)}, but declared {list(shape or ())}")
             flat += [array.real, array.imag] if dtype.kind == "c" else [array]
         return flat

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,16 @@ _SIP_CONSTANTS = (0x736F6D6570736575, 0x646F72616E646F6D, 0x6C7967656E657261, 0x
 _LEAST_VECTORIZED = 12
 
 
-def fingerprints(strings: Sequence[bytes]) -> Array:
+@cache
+def _farmhash() -> Callable[[bytes], int]:
     from farmhash import fingerprint64
 
-    return np.fromiter(map(fingerprint64, strings), np.uint64, len(strings))
+    function: Callable[[bytes], int] = fingerprint64
+    return function
+
+
+def fingerprints(strings: Sequence[bytes]) -> Array:
+    return np.fromiter(map(_farmhash(), strings), np.uint64, len(strings))
 
 
 def _shift_mix(x: Any) -> Any:
@@ -42,9 +49,16 @@ def _murmur_finish(state: Any) -> Any:
     return _shift_mix(_scaled(_shift_mix(state)))
 
 
-def concatenate_fingerprints(first: Array, second: Array) -> Array:
-    result: Array = _murmur_finish(_murmur_step(first ^ _MURMUR_FACTOR, second))
-    return result
+def _concatenated(first: Any, second: Any) -> Any:
+    return _murmur_finish(_murmur_step(first ^ _MURMUR_FACTOR, second))
+
+
+def concatenate_fingerprints(parts: Sequence[Array]) -> Array:
+    """Element by element, for vectors of one length."""
+    if len(parts[0]) >= _LEAST_VECTORIZED:
+        return reduce(_concatenated, parts)
+    rows = zip(*(part.tolist() for part in parts), strict=True)
+    return np.array([reduce(_concatenated, row) for row in rows], np.uint64)
 
 
 def _hash_words(strings: Sequence[bytes], function: Callable[[Iterable[Any], Any, Any], Any]) -> Array:

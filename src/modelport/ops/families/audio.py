@@ -13,7 +13,7 @@ from modelport.ops import rows
 from modelport.ops.builder import Builder
 from modelport.ops.elements import enforce_size, scalar
 from modelport.ops.registry import op
-from modelport.ops.values import Fact, Value
+from modelport.ops.values import HOST, Fact, Value
 
 _FULL_SCALE = 32768
 _LEAST_ENERGY = 1e-12
@@ -45,8 +45,10 @@ def decode_wav(b: Builder, contents: Value, *, desired_channels: int, desired_sa
         count, channels = (own if size is None else size for size, own in zip(shape, samples.shape, strict=True))
         limits.enforce("decoded_bytes", count * channels * FLOAT32.itemsize, "the bytes of the decoded audio")
         audio = np.zeros((count, channels), FLOAT32)
-        audio[: len(samples)] = samples[:count].take(np.arange(channels), axis=1, mode="clip")
-        return audio / _FULL_SCALE, rate
+        chosen = samples if channels == samples.shape[1] else samples.take(np.arange(channels), axis=1, mode="clip")
+        audio[: len(samples)] = chosen[:count]
+        audio /= _FULL_SCALE
+        return audio, rate
 
     return b.host(compute, [contents], [Fact(FLOAT32, shape), Fact(INT32, ())])
 
@@ -78,8 +80,22 @@ def audio_spectrogram(b: Builder, audio: Value, *, window_size: int, stride: int
     shape = [b.dim(audio, 1), count, b.const(length // 2 + 1)]
     if any(size.const == 0 for size in shape):
         return b.zeros(shape, FLOAT32)
-    places = b.unsqueeze(b.arange(count) * stride, 1) + b.arange(window_size)
     window = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window_size) / window_size)
+
+    def in_numpy(samples: Array) -> Array:
+        frames = np.lib.stride_tricks.sliding_window_view(samples.T, window_size, axis=1)[:, ::stride]
+        squares = np.fft.rfft(np.multiply(frames, window, order="C"), length).view(FLOAT64)
+        np.square(squares, out=squares)
+        power: Array = (squares[..., ::2] + squares[..., 1::2]).astype(FLOAT32)
+        return power if magnitude_squared else np.sqrt(power)
+
+    sizes = b.vector(shape).const
+    # Audio that has just been decoded is outside ONNX anyway, and NumPy's transform is several times as fast.
+    if sizes is not None and audio.step is not None and audio.step.op == HOST:
+        enforce_size(b.limits, 2 * math.prod(sizes.tolist()), FLOAT64)
+        spectrogram: Value = b.host(in_numpy, [audio], [Fact(FLOAT32, tuple(sizes.tolist()))])[0]
+        return spectrogram
+    places = b.unsqueeze(b.arange(count) * stride, 1) + b.arange(window_size)
     frames = rows.take(b, b.cast(b.transpose(audio, (1, 0)), FLOAT64), places, axis=1) * window
     spectrum = b.op("RFFT", b.emit("Pad", frames, [0, 0, 0, 0, 0, length - window_size]), b.const([length], INT32))
     power = b.cast(spectrum.real * spectrum.real + spectrum.imag * spectrum.imag, FLOAT32)
@@ -95,8 +111,8 @@ def _mel_filters(b: Builder, bins: Value, rate: Value, low: float, high: float, 
     b.require((last < bins) & (bin_width > 0), f"the sample rate must be at least twice the upper limit of {high:g} Hz")
     numbers = b.unsqueeze(b.arange(bins), 1)
     mels = 1127 * b.emit("Log", 1 + b.cast(numbers, FLOAT64) * bin_width / 700)
-    weights = 1 - b.emit("Abs", (mels - low_mel) / spacing - np.arange(1.0, channels + 1))
-    return b.where((numbers >= first) & (numbers <= last), b.maximum(weights, 0), 0)
+    places = b.where((numbers >= first) & (numbers <= last), (mels - low_mel) / spacing, 0)  # No triangle covers 0.
+    return b.maximum(1 - b.emit("Abs", places - np.arange(1.0, channels + 1)), 0)
 
 
 @op("Mfcc")

@@ -74,13 +74,16 @@ class _Rows:
         self.count = product(indexed)
         self.table = b.reshape(x, [self.count, *self.row_shape])
         indices = b.cast(indices, INT64)
-        inside = (indices >= 0) & (indices < b.vector(indexed))
-        strides = b.vector([product(indexed[axis + 1 :]) for axis in range(depth)])
-        self.numbers = b.squeeze(indices, -1) if depth == 1 else b.op("Sum", indices * strides, b.const(-1))
+        columns = [b.emit("Gather", indices, axis, axis=indices.rank - 1) for axis in range(depth)]
+        self.numbers = columns[0] if columns else b.zeros(sizes_of(b, indices)[:-1], INT64)
+        inside = (self.numbers >= 0) & (self.numbers < (indexed[0] if indexed else 1))
+        for column, size in zip(columns[1:], indexed[1:], strict=True):
+            self.numbers = self.numbers * size + column
+            inside = inside & (column >= 0) & (column < size)
         self.has_spare = policy == "IGNORE"
         if self.has_spare:
             self.table = b.concat([self.table, b.zeros([1, *self.row_shape], x.dtype)], 0)
-            self.numbers = b.where(b.op("All", inside, b.const(-1)), self.numbers, self.count)
+            self.numbers = b.where(inside, self.numbers, self.count)
         else:
             b.require(inside, f"an index is outside the tensor, {x!r}")
 

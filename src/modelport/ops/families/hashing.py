@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,17 @@ from modelport.errors import InputError, UnsupportedError
 from modelport.graph.dtypes import INT64, STRING, Array, DType
 from modelport.limits import Limits
 from modelport.ops import hashes
-from modelport.ops.builder import END, Builder
-from modelport.ops.elements import check_splits, enforce_size, quoted, sparse_facts, sparse_layout, splits_of, vector
+from modelport.ops.builder import END, Builder, Promise
+from modelport.ops.elements import (
+    check_splits,
+    enforce_size,
+    promise_rows,
+    quoted,
+    sparse_facts,
+    sparse_layout,
+    splits_of,
+    vector,
+)
 from modelport.ops.registry import op
 from modelport.ops.values import Fact, Value
 
@@ -21,7 +30,7 @@ _SEPARATOR = b"_X_"
 
 
 def _in_buckets(hashed: Array, count: int) -> Array:
-    return (hashed % np.uint64(count if count > 0 else END)).astype(INT64)
+    return (hashed % (count if count > 0 else END)).view(INT64)
 
 
 def _hash_bucket(function: Callable[[list[bytes]], Array], b: Builder, x: Value, *, num_buckets: int) -> list[Value]:
@@ -31,7 +40,9 @@ def _hash_bucket(function: Callable[[list[bytes]], Array], b: Builder, x: Value,
     def compute(strings: Array) -> Array:
         return _in_buckets(function(strings.ravel().tolist()), num_buckets).reshape(strings.shape)
 
-    return b.host(compute, [x], [Fact(INT64, x.shape)])
+    (buckets,) = b.host(compute, [x], [Fact(INT64, x.shape)])
+    b.promises[buckets] = Promise((0, num_buckets - 1), is_elementwise=True)
+    return [buckets]
 
 
 op("StringToHashBucketFast")(partial(_hash_bucket, hashes.fingerprints))
@@ -91,7 +102,7 @@ def _combinations(
     columns: list[_Column], encode: Callable[[_Column], Array], limits: Limits
 ) -> tuple[list[Array], Array]:
     """Each column's encoded part in every combination within a row, and how many combinations each row has."""
-    if all((column.lengths == 1).all() for column in columns):
+    if all(len(column.values) == len(column.lengths) == np.count_nonzero(column.lengths) for column in columns):
         return list(map(encode, columns)), columns[0].lengths
     # Counted in floating point, where it cannot wrap around.
     counts = np.prod([column.lengths for column in columns], axis=0, dtype=float)
@@ -122,8 +133,8 @@ def _joined_cross(limits: Limits, columns: list[_Column], separator: Any = _SEPA
 
 def _seeded_cross(seed: int, buckets: int, limits: Limits, columns: list[_Column]) -> tuple[Array, Array]:
     parts, lengths = _combinations(columns, _as_hashes, limits)
-    start = np.array([seed % 2**64], np.uint64)
-    return _in_buckets(reduce(hashes.concatenate_fingerprints, parts, start), buckets), lengths
+    start = np.full(len(parts[0]), seed % 2**64, np.uint64)
+    return _in_buckets(hashes.concatenate_fingerprints([start, *parts]), buckets), lengths
 
 
 def _salted_cross(
@@ -142,7 +153,7 @@ def _salted_cross(
         return hashes.sip_hashes(strings, salt.tolist()) if strong else hashes.fingerprints(strings)
 
     parts, lengths = _combinations(columns, encode, limits)
-    return _in_buckets(reduce(hashes.concatenate_fingerprints, parts), buckets.item()), lengths
+    return _in_buckets(hashes.concatenate_fingerprints(parts), buckets.item()), lengths
 
 
 def _sparse_cross(
@@ -163,7 +174,11 @@ def _sparse_cross(
         places, shape = sparse_layout(lengths)
         return places, crossed, shape
 
-    return b.host(compute, [*inputs, *settings], sparse_facts(dtype, 2))
+    places, crossed, shape = b.host(compute, [*inputs, *settings], sparse_facts(dtype, 2))
+    promise_rows(b, places, shape, next((matrix.shape[0] for matrix in dense if matrix.shape), None))
+    if dtype == INT64:
+        b.promises[crossed] = Promise((0, END))
+    return [places, crossed, shape]
 
 
 op("SparseCrossV2")(partial(_sparse_cross, _joined_cross, STRING))

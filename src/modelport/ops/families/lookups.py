@@ -14,7 +14,7 @@ from modelport.graph.dtypes import INT32, INT64, STRING, Array, DType, name_of
 from modelport.graph.ir import resource_name
 from modelport.graph.weights import Weight
 from modelport.ops import rows
-from modelport.ops.builder import Builder
+from modelport.ops.builder import Builder, Promise
 from modelport.ops.elements import attribute_bytes, quoted, scalar, vector
 from modelport.ops.families.searching import insertion_points
 from modelport.ops.numerals import parse_numbers
@@ -85,7 +85,15 @@ def find(b: Builder, handle: Resource, keys: Value, default: Value) -> Value:
         if shape is not None:
             shape = (*shape[: len(shape) - len(table.key_shape)], *table.value_shape)
         (found,) = b.host(table.find, [keys, default], [Fact(table.value_dtype, shape)], effect=not _is_settled(table))
+        b.promises[found] = Promise(_bounds(table, default), is_elementwise=not table.key_shape + table.value_shape)
     return b.cast(found, default.dtype)
+
+
+def _bounds(table: Table, default: Value) -> tuple[int, int] | None:
+    if not _is_settled(table) or table.value_dtype.kind != "i" or table.value_shape or default.const is None:
+        return None
+    possible = [*table.entries.values(), *default.const.ravel().tolist()]
+    return min(possible, default=0), max(possible, default=0)
 
 
 def _find_in_constants(b: Builder, table: Table, keys: Value, default: Value) -> Value:

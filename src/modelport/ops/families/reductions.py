@@ -24,6 +24,7 @@ Combine = Callable[[Value, Value], Value]
 
 _MOST_UNROLLED = 16
 """Up to this many steps are spelled out, so that they fold where they work on shapes."""
+_MOST_ADDED_SINGLY = 3
 
 
 def _reduction(name: str) -> Callable[[Reducer], Reducer]:
@@ -63,6 +64,11 @@ def _count(b: Builder, x: Value, axes: list[int]) -> Value:
 def total(b: Builder, x: Value, axes: list[int], keep: bool) -> Value:
     if is_float(x.dtype):
         return _reduced("ReduceSum", b, x, axes, keep)
+
+    length = x.dims[axes[0]]
+    if len(axes) == 1 and length and length <= _MOST_ADDED_SINGLY and x.dtype.kind == "i":
+        terms = (b.emit("Gather", x, index, axis=axes[0]) for index in range(length))
+        return b.unsqueeze(reduce(operator.add, terms), *(axes if keep else ()))
 
     # ONNX Runtime's ReduceSum adds integers in float64, which rounds large ones and does not wrap around.
     def add_rows(rows: Value) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 from modelport.errors import InputError
 from modelport.graph.dtypes import INT64, is_float
 from modelport.ops import rows
-from modelport.ops.builder import Builder
+from modelport.ops.builder import Builder, Promise
 from modelport.ops.families.segments import reduce_segments
 from modelport.ops.registry import op
 from modelport.ops.values import Value
@@ -115,10 +115,16 @@ def fill_empty_rows(b: Builder, ids: Value, values: Value, count: Value, default
     rows.require_within(b, ids, count, _OUT_OF_BOUNDS)
     is_empty = b.equal(rows.tally(b, ids, count), 0)
     added = rows.positions_of(b, is_empty)
-    all_ids, all_values = b.concat([ids, added], 0), b.concat([values, b.expand(default, b.shape(added))], 0)
-    order = rows.stable_order(b, all_ids)
+    all_ids, last = b.concat([ids, added], 0), -1 if count.const is None else count.const.item() - 1
+    if last < 0:
+        order = rows.stable_order(b, all_ids)
+        sorted_ids = rows.take(b, all_ids, order)
+    else:
+        sorted_ids, order = b.emit_many("TopK", 2, all_ids, b.shape(all_ids), largest=0)
+        b.promises[sorted_ids] = Promise((0, last), last)
+    all_values = b.concat([values, b.expand(default, [count])], 0)  # Enough for any number of empty rows.
     destinations = b.slice(b.emit("ScatterElements", order, order, b.arange(b.size(order))), 0, 0, b.size(ids))
-    return [rows.take(b, all_ids, order), rows.take(b, all_values, order), is_empty, destinations]
+    return [sorted_ids, rows.take(b, all_values, order), is_empty, destinations]
 
 
 @op("SparseFillEmptyRows")

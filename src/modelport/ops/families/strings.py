@@ -20,6 +20,7 @@ from modelport.ops.elements import (
     enforce_size,
     joined,
     map_elements,
+    promise_rows,
     quoted,
     scalar,
     sparse_facts,
@@ -33,7 +34,7 @@ from modelport.ops.values import Fact, Value
 
 _TRAILING_BYTES = bytes(range(0x80, 0xC0))
 _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
-_BYTE = re.compile(rb".", re.DOTALL)
+_BYTES = [bytes([number]) for number in range(256)]
 
 
 def _in_characters(unit: str) -> bool:
@@ -162,14 +163,16 @@ def _split(
         indices, shape = sparse_layout(lengths)
         return indices, tokens, shape
 
-    return b.host(compute, [x, separator], sparse_facts(STRING, 2))
+    indices, tokens, shape = b.host(compute, [x, separator], sparse_facts(STRING, 2))
+    promise_rows(b, indices, shape, x.shape[0] if x.shape else None)
+    return [indices, tokens, shape]
 
 
 @op("StringSplit")
 def string_split(b: Builder, x: Value, delimiters: Value, *, skip_empty: bool) -> list[Value]:
     def split(texts: list[bytes], between: bytes) -> list[list[bytes]]:
         if not between:
-            return list(map(_BYTE.findall, texts))
+            return [list(map(_BYTES.__getitem__, text)) for text in texts]
         first = between[:1]
         unify = bytes.maketrans(between, first * len(between))
         pieces = [text.translate(unify).split(first) if text else [] for text in texts]
