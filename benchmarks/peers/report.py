@@ -50,7 +50,7 @@ def chart(times: Times) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{top + pitch * len(bars) + 8}" '
         'font-family="sans-serif" font-size="14" fill="#222">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="12" y="24" font-weight="bold">Time per inference on one thread, modelport = 1 (shorter is faster)</text>',
+        '<text x="12" y="24" font-weight="bold">Time on one thread, modelport = 1 (shorter is faster)</text>',
     ]
     for index, (name, ratio) in enumerate(bars):
         y, colour = top + index * pitch, "#1f6fb2" if name == "modelport" else "#a9b1b8"

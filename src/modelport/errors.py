@@ -31,6 +31,8 @@ class LimitError(ModelportError):
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a model cannot steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

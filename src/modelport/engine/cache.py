@@ -23,9 +23,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from modelport.engine.options import Request
 from modelport.engine.session import Blueprint
-from modelport.graph.dtypes import STRING, Array
-from modelport.graph.ir import FunctionRef, Graph, Node
+from modelport.graph.dtypes import STRING, DType
+from modelport.graph.ir import FunctionRef, Graph, Node, resource_name
+from modelport.graph.traversal import reachable
 from modelport.graph.weights import Weight, prefetch
 
 MOST_BYTES = 1 << 30
@@ -56,35 +58,42 @@ def key_of(*parts: object) -> str:
     return digest.hexdigest()
 
 
-def digest_of(graph: Graph) -> str:
-    """Of everything in the graph, the contents of its weights included."""
-    functions = [(f.name, f.inputs, f.outputs, f.control_outputs, *f.nodes.values()) for f in graph.functions.values()]
-    nodes = [*graph.nodes.values(), *(node for f in graph.functions.values() for node in f.nodes.values())]
-    weights = [*(node.attrs.get("value") for node in nodes), *graph.variables.values(), *graph.assets.values()]
+def digest_of(graph: Graph, request: Request) -> str:
+    """Of all that the request needs of the graph, the contents of its weights included."""
+    nodes = reachable(graph, request.roots(), set(request.feeds))
+    functions = [(f.name, f.inputs, f.outputs, f.control_outputs, len(f.nodes)) for f in graph.functions.values()]
+    opened = {resource_name(node) for node in nodes if node.op in ("VarHandleOp", "VariableV2")}
+    variables = {name: weight for name, weight in graph.variables.items() if name in opened}
+    weights = [*(node.attrs.get("value") for node in nodes), *variables.values(), *graph.assets.values()]
     prefetch(weight for weight in weights if isinstance(weight, Weight))
-    return key_of(*graph.nodes.values(), functions, graph.variables, graph.initializers, graph.assets)
+    return key_of(request, nodes, functions, variables, graph.assets)
 
 
-def _pieces(value: Any) -> Iterator[bytes | Array]:
+def _pieces(value: Any) -> Iterator[bytes | memoryview]:
     """Different values give different bytes."""
     if isinstance(value, Node):
         yield ascii((value.name, value.op, value.inputs, value.control)).encode()
         value = value.attrs
-    if isinstance(value, FunctionRef):
+    elif isinstance(value, FunctionRef):
         value = (value.name, value.attrs)
-    if isinstance(value, Weight):
+    elif isinstance(value, Weight):
         value = value.read()
     if isinstance(value, np.ndarray):
-        yield f"{value.dtype}{value.shape}".encode()
-        yield ascii(value.tolist()).encode() if value.dtype == STRING else value.ravel().view(np.uint8)
-    elif isinstance(value, Mapping | list | tuple):
+        yield _spelled(value.dtype) + ascii(value.shape).encode()
+        yield ascii(value.tolist()).encode() if value.dtype == STRING else value.ravel().view(np.uint8).data
+    elif isinstance(value, (list, tuple, Mapping)):
         yield b"("
         # Protobuf hands out a map's entries in another order each time.
-        for member in [(key, value[key]) for key in sorted(value)] if isinstance(value, Mapping) else value:
+        for member in value if isinstance(value, (list, tuple)) else [(key, value[key]) for key in sorted(value)]:
             yield from _pieces(member)
         yield b")"
     else:
-        yield f"{value!a},".encode()
+        yield _spelled(value) if isinstance(value, np.dtype) else f"{value!a},".encode()
+
+
+@cache
+def _spelled(dtype: DType) -> bytes:
+    return f"{dtype!a},".encode()  # NumPy is slow at this.
 
 
 @cache

@@ -87,7 +87,7 @@ def _blueprint(block: Block, strings: StringPool) -> Blueprint:
     def place(name: str, array: Array) -> onnx.TensorProto | None:
         if array.nbytes < _LEAST_SHARED_BYTES or array.dtype.kind not in "biuf":
             return None
-        weights[name] = np.require(array, requirements="CA")
+        weights[name] = np.require(array, requirements=["C", "A"])
         tensor = onnx.TensorProto(name=name, data_type=element_type(array.dtype), dims=array.shape)
         tensor.data_location = onnx.TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value="in-memory")

@@ -44,7 +44,7 @@ class Engine:
         self._assigned: dict[str, Array] = {}
         self._stateful = False
         self._variants: dict[tuple[Request, tuple[str, ...]], Variants] = {}
-        self._digested: tuple[Graph, str] | None = None
+        self._digests: dict[tuple[Graph, Request], str] = {}
         self._compiling = threading.RLock()
         self._state_lock = threading.RLock()
 
@@ -82,7 +82,7 @@ class Engine:
             for name in graph.initializers:
                 request = Request((), (), (name,))
                 try:
-                    program = self.compile(request, [], graph=graph)
+                    program = self.compile(request, [], graph=graph, deferring=True)
                 except UnsupportedError as error:
                     self._uninitialized.update(dict.fromkeys(self._resources(request), str(error)))
                     continue
@@ -94,45 +94,65 @@ class Engine:
             self._initialized = True
 
     def trace(
-        self, request: Request, feeds: Sequence[Feed], variables: Sequence[str] = (), graph: Graph | None = None
+        self,
+        request: Request,
+        feeds: Sequence[Feed],
+        variables: Sequence[str] = (),
+        graph: Graph | None = None,
+        *,
+        salted: bool = False,
+        deferring: bool = False,
     ) -> Trace:
         """Lower a request. `feeds` describes its inputs, and then the variables that are not to be constants."""
+        from modelport.engine.deferring import defer
         from modelport.engine.tracing import trace
         from modelport.ops.values import Fact
 
         if self._uninitialized and (spoiled := self._resources(request) & self._uninitialized.keys()):
             raise UnsupportedError(self._uninitialized[min(spoiled)])
-        known: list[Any] = [feed if isinstance(feed, np.ndarray) else Fact(*feed) for feed in feeds]
-        inputs, rest = known[: len(request.feeds)], known[len(request.feeds) :]
-        state = {name: Fact(fact.dtype, fact.shape) for name, fact in zip(variables, rest, strict=True)}
-        return trace(graph or self.graph, request, inputs, state, self.options, self._tables)
+        inputs, rest = feeds[: len(request.feeds)], feeds[len(request.feeds) :]
+        facts = (Fact(feed.dtype, feed.shape) if isinstance(feed, np.ndarray) else Fact(*feed) for feed in rest)
+        state = dict(zip(variables, facts, strict=True))
+        later = partial(defer, self.options) if deferring else None
+        return trace(
+            graph or self.graph, request, inputs, state, self.options, self._tables, salted=salted, defer=later
+        )
 
     def compile(
-        self, request: Request, feeds: Sequence[Feed], variables: Sequence[str] = (), graph: Graph | None = None
+        self,
+        request: Request,
+        feeds: Sequence[Feed],
+        variables: Sequence[str] = (),
+        graph: Graph | None = None,
+        *,
+        deferring: bool = False,
     ) -> Program:
         key = self._cache_key(graph or self.graph, request, feeds, variables)
         entry = cache.load(key) if key else None
         if entry is None:
-            from modelport.engine.compiler import as_entry, in_stages, tune_for
+            from modelport.engine.compiler import as_entry, in_stages, is_random, tune_for
 
-            trace = self.trace(request, feeds, variables, graph)
+            trace = self.trace(request, feeds, variables, graph, salted=True, deferring=deferring)
             tune_for(self.options, trace)
             if (entry := as_entry(trace)) is None:
                 return taking_all_inputs(in_stages(trace, self.options), feeds, len(request.feeds))
-            if key and not self._tables:  # Tables come into being while lowering, which a cached program skips.
+            # A cached program skips lowering, which is where tables and the salt of random ops come into being.
+            if key and not self._tables and not is_random(trace):
                 cache.store(key, entry)
         if entry.blueprint is None:
             return Program(lambda arrays, control: [], ())
         session = Session(entry.blueprint, self.options)
         return taking_all_inputs(Program(session.run, [session], entry.assigns, entry.loops), feeds, len(request.feeds))
 
-    def _cache_key(self, graph: Graph, *request: object) -> str | None:
+    def _cache_key(self, graph: Graph, request: Request, *inputs: object) -> str | None:
         if cache.folder() is None or self._tables or self._weight_bytes > cache.LARGEST_MODEL_BYTES:
             return None
-        if self._digested is None or self._digested[0] is not graph:
-            self._digested = graph, cache.digest_of(graph)
+        if (graph, request) not in self._digests:
+            self._digests[graph, request] = cache.digest_of(graph, request)
         options = self.options
-        return cache.key_of(self._digested[1], request, sorted(options.ops), options.providers, options.limits)
+        return cache.key_of(
+            self._digests[graph, request], inputs, sorted(options.ops), options.providers, options.limits
+        )
 
     def _program(self, request: Request, variables: tuple[str, ...], arrays: Sequence[Array]) -> Program:
         variants = self._variants.get((request, variables))
@@ -146,8 +166,8 @@ class Engine:
                 )
             return self._variants[request, variables].program(arrays)
 
-    def _build(self, request: Request, variables: tuple[str, ...], feeds: Sequence[Feed]) -> Program:
-        program = self.compile(request, feeds, variables)
+    def _build(self, request: Request, variables: tuple[str, ...], feeds: Sequence[Feed], deferring: bool) -> Program:
+        program = self.compile(request, feeds, variables, deferring=deferring)
         self._stateful |= bool(program.assigns) or any(table.mutable for table in self._tables.values())
         return program
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -42,6 +45,19 @@ WRITERS = {
 }
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph is a great many objects that all survive, and Python would search them for cycles again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read(source: Source, options: ReadOptions) -> Package:
     """Open `source` as whichever format its contents show."""
     for module in READERS:

@@ -20,7 +20,7 @@ from modelport.graph.dtypes import STRING, Array, DType
 from modelport.graph.ir import Ref, Shape, TensorSpec
 from modelport.graph.signatures import choose_signature
 from modelport.ops.serialization import Serializer, element_type, tensor_proto
-from modelport.ops.values import HOST, Block, NotKnownError, Step, merged_shape
+from modelport.ops.values import HOST, MOST_NESTED, Block, NotKnownError, Step, merged_shape
 
 LARGEST_SINGLE_FILE = 2**31 - 2**27
 """Protobuf stops at 2 GB, and the graph needs some of that."""
@@ -33,7 +33,8 @@ def write(package: Package, path: Path, *, engine_options: EngineOptions, channe
     assert package.graph is not None
     signature = package.signatures[choose_signature(package.signatures, None)]
     inputs, outputs = signature.inputs, signature.outputs
-    request = Request(*(tuple(Ref.parse(spec.name) for spec in specs.values()) for specs in (inputs, outputs)))
+    feeds, fetches = (tuple(Ref.parse(spec.name) for spec in specs.values()) for specs in (inputs, outputs))
+    request = Request(feeds, fetches)
     trace, state = _trace(Engine(package.graph, engine_options), request, _input_facts(inputs))
     _refuse_what_onnx_lacks(trace)
     block = trace.block
@@ -91,6 +92,8 @@ def _trace(engine: Engine, request: Request, facts: list[tuple[DType, Shape]]) -
 def _refuse_what_onnx_lacks(trace: Trace) -> None:
     if ops := sorted({step.attrs["op"] for step in trace.block.walk() if step.op == HOST}):
         raise UnsupportedError(f"standard ONNX cannot express these ops as this model uses them: {listing(ops, 100)}")
+    if (depth := max(map(Step.nesting, trace.block.steps), default=0)) > MOST_NESTED:
+        raise UnsupportedError(f"its branches and loops nest {depth} deep, and an ONNX file holds only {MOST_NESTED}")
     if trace.complex_inputs or any(trace.complex_outputs):
         raise UnsupportedError("ONNX runtimes neither take nor give complex tensors")
 

@@ -25,11 +25,11 @@ RANDOM_OPS = frozenset(
 
 
 def _slice(x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> Array:
-    index = [slice(None)] * x.ndim
+    index: list[Any] = [slice(None)] * x.ndim + [...]
     for i, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
         axis = i if axes is None else axes[i]
         index[axis] = onnx_slice(start, end, 1 if steps is None else int(steps[i]), x.shape[axis])
-    return x[(*index, ...)]
+    return x[tuple(index)]
 
 
 def _divide(x: Array, y: Array) -> Array:

@@ -61,10 +61,12 @@ def fuses_hard_swish(size: int) -> bool:
 def _run(nodes: list[NodeProto], image: Array, initializers: list[TensorProto]) -> Array:
     import onnxruntime
 
-    ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in ("x", nodes[-1].output[0]))
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in ("x", nodes[-1].output[0])
+    )
     opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)]
     model = helper.make_model(
-        helper.make_graph(nodes, "trial", *ends, initializers), opset_imports=opsets, ir_version=IR_VERSION
+        helper.make_graph(nodes, "trial", inputs, outputs, initializers), opset_imports=opsets, ir_version=IR_VERSION
     )
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 4

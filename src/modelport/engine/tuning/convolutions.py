@@ -41,7 +41,7 @@ def batch_norm_as_affine(r: Rewriter, step: Step) -> Replacement:
     scale, offset, mean, variance = (array.reshape(-1, *[1] * (x.rank - 2)) for array in arrays)
     with np.errstate(all="ignore"):
         factor = scale / np.sqrt(variance + FLOAT32.type(step.attrs.get("epsilon", 1e-5)))
-        return x * factor + (offset - mean * factor)
+        return r.b.emit("Add", x * factor, offset - mean * factor)
 
 
 @rule("Add", "Sub", "Mul", "Div")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from modelport.errors import FormatError, UnsupportedError, listing
+from modelport.formats.custom_outputs import CustomOutputs
 from modelport.formats.tensorflow import messages
 from modelport.formats.tensorflow.legacy import modernised
 from modelport.formats.tensorflow.messages import Message
@@ -65,7 +66,7 @@ class GraphReader:
         self._schemas = {op.name: self._schema(op) for op in op_list if find_schema(op.name) is None}
         self.nodes = self._by_name(
             (
-                replace(node, inputs=tuple(map(Ref.parse, inputs)))
+                Node(node.name, node.op, tuple(map(Ref.parse, inputs)), node.attrs, node.control)
                 for node, inputs in (self._node(definition, "") for definition in message.node)
             ),
             place,
@@ -131,7 +132,7 @@ class GraphReader:
         arguments = [_argument_node(argument) for argument in message.signature.input_arg]
         body = [self._node(definition, f"{name}/") for definition in message.node_def]
         producers = {node.name: (node, spelled.op) for (node, _), spelled in zip(body, message.node_def, strict=True)}
-        unplaced: dict[str, set[str]] = {}
+        custom_outputs = CustomOutputs()
 
         def resolve(text: str) -> Ref:
             """From `argument` or `node:output:position`."""
@@ -148,20 +149,14 @@ class GraphReader:
                 return Ref(producer, outputs.index(output))
             if schema := find_schema(op) or self._schemas.get(op):
                 return Ref(producer, schema.flat_output(output, int(number), node.attrs))
-            unplaced.setdefault(producer, set()).add(output)
-            return Ref(producer, int(number))
+            return custom_outputs.ref(producer, output, int(number))
 
         returned = messages.as_dict(message.ret)
         if missing := [result.name for result in message.signature.output_arg if result.name not in returned]:
             raise FormatError(f"{place} does not say what its results {listing(missing)} are")
         outputs = tuple(resolve(returned[result.name]) for result in message.signature.output_arg)
         resolved = [replace(node, inputs=tuple(map(resolve, inputs))) for node, inputs in body]
-        nodes = self._by_name([*arguments, *resolved], place)
-        for producer, names in unplaced.items():
-            if len(names) > 1:
-                reason = f"the file does not give the order of its outputs {listing(sorted(names))}"
-                attrs = _unsupported(nodes[producer].op, reason)
-                nodes[producer] = replace(nodes[producer], op=UNSUPPORTED_OP, attrs=attrs)
+        nodes = custom_outputs.noted(self._by_name([*arguments, *resolved], place))
         effects = tuple(messages.as_dict(message.control_ret).values()) or _implicit_effects(nodes)
         return Function(name, nodes, tuple(node.name for node in arguments), outputs, effects)
 
