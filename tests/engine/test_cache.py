@@ -52,7 +52,8 @@ def test_random_ops_stay_random(home):
     data = graph_bytes(lambda: tf.random.uniform([8]) + placeholder([8]))
     modelport.load(data).run(np.zeros(8))
     cached = modelport.load(data)
-    assert len({cached.run(np.zeros(8))["y"].tobytes() for _ in range(3)}) == 3
+    models = [cached, cached, modelport.load(data), modelport.load(data)]
+    assert len({model.run(np.zeros(8))["y"].tobytes() for model in models}) == len(models)
 
 
 @pytest.mark.parametrize("damage", [lambda d: d[: len(d) // 2], lambda d: b"", lambda d: d[:9000] + b"\x7f" + d[9001:]])

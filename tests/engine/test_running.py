@@ -253,3 +253,26 @@ def test_a_profile_uses_the_models_node_names():
     timings = {timing.node: timing for timing in graph_model(build)._profile({"x": np.ones((8, 8))}, None, None, None)}
     assert timings["product"].kernels == ("MatMul",)
     assert (timings["text"].kernels, timings["text"].calls) == (("NumPy",), 1)
+
+
+def test_a_read_that_waits_for_no_assignment_gets_the_old_value():
+    def build():
+        variable = tf.raw_ops.VariableV2(shape=[], dtype=tf.float32, name="v")
+        with tf.control_dependencies([tf.raw_ops.Assign(ref=variable, value=placeholder([]))]):
+            new = variable * 1
+        return tf.stack([new, variable * 1])
+
+    model = graph_model(build)
+    assert model.run({"x": 3}, outputs=["Assign"])["Assign"] == 3
+    assert model.run(5)["y"].tolist() == [5, 3]
+
+
+def test_branches_may_nest_deeper_than_protobuf_reads(tmp_path):
+    def ladder():
+        x = placeholder([])
+        return tf.case([(x < step, lambda step=step: x + step) for step in range(36)], default=lambda: x)
+
+    model = graph_model(ladder)
+    assert [model.run(x)["y"] for x in (0.5, 33.5, 99)] == [1.5, 67.5, 99]
+    with pytest.raises(UnsupportedError, match="nest 36 deep"):
+        model.save(tmp_path / "model.onnx")

@@ -1,12 +1,9 @@
 """Every program here runs in each form that files hold: TF1 frames, TF2 functions, and TF2 lowered to frames."""
 
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-from tensorflow.python.ops import control_flow_util
 
 from modelport import InputError, UnsupportedError
 from modelport.engine.engine import Engine
@@ -14,18 +11,10 @@ from modelport.engine.options import EngineOptions, Request
 from modelport.engine.stages import needs_python
 from modelport.formats.tensorflow.graphdef import parse_graph
 from modelport.graph.ir import Ref
+from support.graphs import in_tf1, tf1_frames
 from support.ops import assert_same, case, check, each, fed, graph_case, random
 
 AWKWARD = fed([b"a\0b", b"\xff\xfe", b"", "é".encode()])
-
-
-@contextmanager
-def tf1_frames():
-    before, control_flow_util.ENABLE_CONTROL_FLOW_V2 = control_flow_util.ENABLE_CONTROL_FLOW_V2, False
-    try:
-        yield
-    finally:
-        control_flow_util.ENABLE_CONTROL_FLOW_V2 = before
 
 
 def branch(x, flag):
@@ -46,6 +35,13 @@ def impossible_branch(x, flag):
 
 def switch_case(x, index):
     return tf.switch_case(index, [lambda: x + 1, lambda: x * 2, lambda: -x])
+
+
+def branch_in_case(x, index, flag):
+    def inner():
+        return tf.cond(flag, lambda: x + 1, lambda: x * 3)
+
+    return tf.switch_case(index, [lambda: -x, inner, inner])
 
 
 def power(x, n):
@@ -136,6 +132,7 @@ PROGRAMS = [
     ),
     (impossible_branch, {"x": random(2, 3), "flag": fed(False)}),
     *((switch_case, {"x": random(3), "index": fed(index)}) for index in (-1, 0, 1, 2, 9)),
+    *((branch_in_case, {"x": random(3), "index": fed(index), "flag": fed(index == 1)}) for index in (1, 2)),
     *((power, {"x": random(2, 3), "n": fed(n)}) for n in (0, 4)),
     (power, {"x": random(2, dtype=np.complex64), "n": fed(3)}),
     (growing, {"x": random(2, 3), "n": fed(3)}),
@@ -216,20 +213,12 @@ def test_a_tensor_inside_a_loop_cannot_be_fetched():
         engine.run(Request((Ref("x"),), (Ref("w/inside"),)), [np.array(2, np.float32)])
 
 
-def in_tf1(build):
-    def wrapped(**arguments):
-        with tf1_frames():
-            return build(**arguments)
-
-    return wrapped
-
-
 def list_methods(x):
     ops, shape = tf.raw_ops, tf.constant([-1])
     typed = {"element_dtype": x.dtype, "element_shape": [2]}
     items = ops.TensorListPushBack(input_handle=ops.EmptyTensorList(max_num_elements=-1, **typed), tensor=x[0])
     items = ops.TensorListResize(input_handle=items, size=3)
-    items = ops.TensorListScatterIntoExistingList(input_handle=items, tensor=x[:2], indices=[4, 1])
+    items = ops.TensorListScatterIntoExistingList(input_handle=items, tensor=x[:2], indices=[3, 1])
     rest, last = ops.TensorListPopBack(input_handle=items, **typed)
     scattered = ops.TensorListScatter(tensor=x, indices=[3, 0, 1], element_shape=shape)
     whole = ops.TensorListFromTensor(tensor=x, element_shape=shape)
@@ -259,6 +248,39 @@ def with_variable(build):
         return build(lambda: variable.read_value(), **arguments)
 
     return wrapped
+
+
+def after_gradients(build):
+    """Gradients make loops and branches give out their intermediate results, in lists and optionals."""
+
+    def wrapped(x, **arguments):
+        y = build(x, **arguments)
+        tf.gradients(y, x)
+        return y
+
+    return wrapped
+
+
+def protected_gather(x, index):
+    with tf.control_dependencies([tf.Assert(index < 3, ["too far"])]):
+        return tf.gather(x, tf.identity(index))
+
+
+def protected_parse(text):
+    with tf.control_dependencies([tf.Assert(tf.strings.length(text) < 3, ["too long"])]):
+        return tf.strings.to_number(text)
+
+
+def of_either_rank(x, flags):
+    def body(i, array):
+        return i + 1, array.write(i, tf.cond(flags[i], lambda: x, lambda: x[0]))
+
+    empty = tf.TensorArray(x.dtype, 2, infer_shape=False, clear_after_read=False)
+    return tf.while_loop(lambda i, _: i < 2, body, (0, empty))[1]
+
+
+def reshapes(rows):
+    return tf.map_fn(lambda count: tf.reshape(tf.range(6), [count, -1]), rows)
 
 
 X, N = random(4, 3), fed(3)
@@ -305,6 +327,31 @@ CASES = [
         graph_case("TensorListGetItem", read_at, x=random(3, 2), index=fed(i), fails="TensorListGetItem")
         for i in (-1, 3)
     ),
+    graph_case("OptionalFromValue OptionalNone", after_gradients(nested_branches), x=X, flag=fed(True)),
+    graph_case("EmptyTensorList", after_gradients(nested_loops), x=X, n=N),
+    graph_case("EmptyTensorList", after_gradients(map_in_map), x=X),
+    graph_case("Assert", protected_gather, x=random(3), index=fed(5), fails="too far"),
+    graph_case("Assert", in_tf1(protected_gather), x=random(3), index=fed(5), fails="too far"),
+    graph_case(
+        "Assert",
+        lambda x, i: tf.map_fn(lambda j: protected_gather(x, j), i, x.dtype),
+        x=random(3),
+        i=fed([1, 7]),
+        fails="too far",
+    ),
+    graph_case("Assert", protected_parse, text=fed("word"), fails="too long"),
+    *(
+        graph_case("TensorListStack", lambda **a: of_either_rank(**a).stack(), x=X, flags=fed([flag] * 2))
+        for flag in (True, False)
+    ),
+    graph_case(
+        "TensorListStack", lambda **a: of_either_rank(**a).stack(), x=X, flags=fed([True, False]), fails="differ"
+    ),
+    graph_case(
+        "TensorListGetItem", lambda **a: [*map(of_either_rank(**a).read, (0, 1))], x=X, flags=fed([True, False])
+    ),
+    graph_case("TensorListStack", reshapes, rows=fed([2, 2])),
+    graph_case("TensorListStack", reshapes, rows=fed([2, 3]), fails="shapes differ"),
     graph_case("StatelessIf", impossible_branch, x=X, flag=fed(True), fails="Reshape"),
     graph_case("TensorListSetItem", sparse_writes, x=random(2, 3), n=fed(4), fails="while"),
 ]

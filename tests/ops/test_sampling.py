@@ -1,8 +1,10 @@
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from ml_dtypes import bfloat16
 
+from support.graphs import graph_model
 from support.nn import runner
 from support.ops import case, check, each, fed, graph_case, random
 
@@ -103,3 +105,12 @@ def test_stateless_shuffling_depends_on_the_key_alone():
     first, again, other = (run(numbers, key)[0].tolist() for key in (key, key, key + 1))
     assert first == again != other
     assert sorted(first) == numbers.tolist()
+
+
+def test_an_onnx_export_has_the_same_bytes_each_time_and_still_draws_afresh(tmp_path):
+    paths = [tmp_path / "first.onnx", tmp_path / "second.onnx"]
+    for path in paths:
+        graph_model(lambda: tf.stack([tf.random.normal([8]), tf.random.normal([8])])).save(path)
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+    session = onnxruntime.InferenceSession(paths[0])
+    assert len({row.tobytes() for _ in range(2) for row in session.run(None, {})[0]}) == 4

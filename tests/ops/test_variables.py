@@ -1,6 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
+from support.graphs import in_tf1
 from support.ops import check, each, fed, graph_case, random
 
 FIRST = random(4, 3, seed=9).array
@@ -51,6 +52,23 @@ def ref_in_branch(flag):
     return ops.Merge(inputs=[tf.identity(untaken), ops.AssignAdd(ref=taken, value=FIRST)])
 
 
+def snapshot_after_assignment(x):
+    variable = ref_variable(FIRST)
+    snapshot = tf.identity(variable)
+    with tf.control_dependencies([ops.AssignAdd(ref=variable, value=x)]):
+        return snapshot * 2
+
+
+def snapshot_in_a_loop(x):
+    variable = tf.compat.v1.Variable(FIRST, use_resource=False)
+
+    def step(i, total):
+        with tf.control_dependencies([tf.compat.v1.assign_add(variable, total)]):
+            return i + 1, total + variable
+
+    return tf.while_loop(lambda i, _: i < 3, step, (0, tf.reshape(x, FIRST.shape)), parallel_iterations=1)[1]
+
+
 ROWS = {"indices": fed([3, 0]), "updates": random(2, 3)}
 REPEATED = {"indices": fed([[1, 1], [2, 1]]), "updates": random(2, 2, 3)}
 CELLS = {"indices": fed([[3, 0], [1, 2]]), "updates": random(2), "needs_shapes": True}
@@ -86,6 +104,8 @@ CASES = [
     *(on_ref(f"ScatterNd{how}", **CELLS) for how in ("Update", "Add", "Sub")),
     *(on_resource(f"ResourceScatterNd{how}", key="ref", **CELLS) for how in ("Update", "Add", "Sub")),
     graph_case("While AssignAddVariableOp", assigned_in_loop_and_branch, n=fed(6)),
+    graph_case("AssignAdd", snapshot_after_assignment, x=random(4, 3)),
+    graph_case("AssignAdd Enter", in_tf1(snapshot_in_a_loop), x=random(4, 3)),
     *(graph_case("Switch Merge", ref_in_branch, flag=fed(flag)) for flag in (True, False)),
 ]
 

@@ -1,6 +1,9 @@
 """Models made by TensorFlow, for tests of everything behind the readers."""
 
+from contextlib import contextmanager
+
 import tensorflow as tf
+from tensorflow.python.ops import control_flow_util
 
 import modelport
 
@@ -24,6 +27,23 @@ def graph_model(build, **options):
 def in_tensorflow(build, **inputs):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         return session.run(build(), {f"{name}:0": array for name, array in inputs.items()})
+
+
+@contextmanager
+def tf1_frames():
+    before, control_flow_util.ENABLE_CONTROL_FLOW_V2 = control_flow_util.ENABLE_CONTROL_FLOW_V2, False
+    try:
+        yield
+    finally:
+        control_flow_util.ENABLE_CONTROL_FLOW_V2 = before
+
+
+def in_tf1(build):
+    def wrapped(**arguments):
+        with tf1_frames():
+            return build(**arguments)
+
+    return wrapped
 
 
 class Accumulator(tf.Module):

@@ -48,8 +48,8 @@ def profile(engine: Engine, request: Request, arrays: Sequence[Array], timeout: 
             chosen.profile_file_prefix = str(Path(tempfile.mkdtemp(dir=scratch), "profile"))
             return chosen
 
-        def build(feeds: Sequence[Feed]) -> Program:
-            trace = engine.trace(request, feeds)
+        def build(feeds: Sequence[Feed], deferring: bool) -> Program:
+            trace = engine.trace(request, feeds, deferring=deferring)
             tune_for(engine.options, trace)
             for step in trace.block.walk():
                 if step.function is not None:

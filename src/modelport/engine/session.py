@@ -57,6 +57,8 @@ class Session:
     ) -> None:
         self.places = blueprint.places
         settings = settings or session_options(options)
+        if any(complaint for _, complaint in self.places):  # Keeps a check ahead of the op that it protects.
+            settings.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in blueprint.weights.values()]
         if weights:
             settings.add_external_initializers(list(blueprint.weights), weights)

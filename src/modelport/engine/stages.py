@@ -13,7 +13,7 @@ from modelport.engine.session import Session
 from modelport.engine.strings import StringPool
 from modelport.errors import InputError, LimitError, ModelportError
 from modelport.graph.dtypes import FLOAT32, STRING, Array
-from modelport.ops.values import HOST, Block, Step, Value
+from modelport.ops.values import HOST, MOST_NESTED, Block, Step, Value
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -42,7 +42,7 @@ SessionMaker: TypeAlias = Callable[[Block], Session]
 
 
 def needs_python(step: Step) -> bool:
-    return step.op == HOST or any(needs_python(inner) for block in step.blocks for inner in block.steps)
+    return any(inner.op == HOST for inner in Block(steps=[step]).walk()) or step.nesting() > MOST_NESTED
 
 
 class Plan:

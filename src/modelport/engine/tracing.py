@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from modelport.engine.options import EngineOptions, Request
+from modelport.engine.variants import Feed
 from modelport.errors import UnsupportedError
-from modelport.graph.dtypes import Array
 from modelport.graph.frames import make_functional
 from modelport.graph.ir import Graph
 from modelport.graph.traversal import enforce_expansion, ordered, reachable
 from modelport.graph.weights import Weight, prefetch
 from modelport.ops import registry
 from modelport.ops.dead_code import drop_dead_code
-from modelport.ops.lowering import Lowering, MissingOpError
+from modelport.ops.lowering import Defer, Lowering, MissingOpError
 from modelport.ops.values import Block, Complex, Fact, Value
 
 
@@ -34,12 +36,19 @@ class Trace:
 def trace(
     graph: Graph,
     request: Request,
-    feeds: Sequence[Fact | Array],
+    feeds: Sequence[Feed],
     variables: Mapping[str, Fact],
     options: EngineOptions,
     tables: dict[str, Any],
+    *,
+    salted: bool = False,
+    defer: Defer | None = None,
 ) -> Trace:
-    """A feed given as an array is taken as a constant, and so is every variable that `variables` leaves out."""
+    """A feed given as an array is taken as a constant, and so is every variable that `variables` leaves out.
+
+    ONNX Runtime's random numbers start alike in every session of a process. A `salted` trace makes up for that,
+    and so never comes out the same twice.
+    """
     fed = set(request.feeds)
     needed = reachable(graph, request.roots(), fed)
     enforce_expansion(graph, ordered(graph.nodes, request.roots(), fed), options.limits)
@@ -48,7 +57,9 @@ def trace(
     graph = make_functional(graph, request.fetches, request.targets, fed)
 
     lowering = Lowering(graph, options.limits, options.ops, tables)
-    values = [lowering.argument(*feed) if isinstance(feed, Fact) else lowering.constant(feed) for feed in feeds]
+    lowering.stream_numbers = itertools.count(secrets.randbits(63) if salted else 0)
+    lowering.defer = defer
+    values = [lowering.argument(*feed) if isinstance(feed, tuple) else lowering.constant(feed) for feed in feeds]
     before = {name: lowering.argument(*fact) for name, fact in variables.items()}
     lowering.variables.update(before)
     try:

@@ -28,9 +28,13 @@ def key_of(arrays: Sequence[Array]) -> tuple[Any, ...]:
 
 
 class Variants:
-    """The programs of one request. The caller holds a lock, except to look into `exact`."""
+    """The programs of one request. The caller holds a lock, except to look into `exact`.
 
-    def __init__(self, build: Callable[[Sequence[Feed]], Program], most_exact: int) -> None:
+    Where lowering needs more than shapes, small inputs become constants. Where that is not enough either, `build` is
+    told to leave the nodes in question to the run.
+    """
+
+    def __init__(self, build: Callable[[Sequence[Feed], bool], Program], most_exact: int) -> None:
         self.exact: dict[tuple[Any, ...], Program] = {}
         self._build = build
         self._most_exact = most_exact
@@ -38,6 +42,7 @@ class Variants:
         self._by_contents: dict[tuple[Any, ...], Program] = {}
         self._needs_shapes = False
         self._needs_contents = False
+        self._defers = False
 
     def program(self, arrays: Sequence[Array]) -> Program:
         key = key_of(arrays)
@@ -47,18 +52,27 @@ class Variants:
             return shared
         from modelport.ops.values import NotKnownError
 
-        if not self._needs_contents:
-            try:
-                return _keep(self.exact, key, self._build(key))
-            except NotKnownError:
-                if not any(map(_may_be_constant, arrays)):
-                    raise
-                self._needs_contents = True
-        # An axis, a permutation or the like is an input.
+        try:
+            if self._needs_contents:
+                return self._with_contents(key, arrays)
+            return _keep(self.exact, key, self._build(key, self._defers))
+        except NotKnownError:
+            if self._defers:
+                raise
+        self._needs_contents = not self._needs_contents and any(map(_may_be_constant, arrays))
+        self._defers = not self._needs_contents
+        try:
+            return self.program(arrays)
+        except NotKnownError:
+            self._defers = False  # Another input may fare better.
+            raise
+
+    def _with_contents(self, key: tuple[Any, ...], arrays: Sequence[Array]) -> Program:
+        """For when an axis, a permutation or the like is an input."""
         contents = (key, *(array.tobytes() for array in arrays if _may_be_constant(array)))
         if contents not in self._by_contents:
             feeds = [array.copy() if _may_be_constant(array) else fact for array, fact in zip(arrays, key, strict=True)]
-            _keep(self._by_contents, contents, self._build(feeds))
+            _keep(self._by_contents, contents, self._build(feeds, False))
         return self._by_contents[contents]
 
     def _shared(self, key: tuple[Any, ...]) -> Program | None:
@@ -82,7 +96,7 @@ class Variants:
             for seen in self.exact:
                 facts = widened(facts, seen) if _ranks(seen) == kind else facts
         try:
-            program = self._build(facts)
+            program = self._build(facts, self._defers)
         except ModelportError as error:
             self._needs_shapes = isinstance(error, UnsupportedError)
             return None

@@ -101,6 +101,8 @@ def _with_plain_switches(outliner: Outliner, nodes: dict[str, Node], fed: Collec
         return Ref(node.name)
 
     for node in ordered(nodes, nodes, fed):
+        if not moved.keys().isdisjoint(node.inputs):
+            node = result[node.name] = replace(node, inputs=tuple(moved.get(ref, ref) for ref in node.inputs))
         is_switch = node.op in ("Switch", "_SwitchN")
         if is_switch and len(node.inputs) != 2:
             raise FormatError(f"node {node.name!r} ({node.op}) must have two inputs, but has {len(node.inputs)}")
@@ -125,8 +127,7 @@ def _with_plain_switches(outliner: Outliner, nodes: dict[str, Node], fed: Collec
             rest = add(Node(outliner.fresh(f"{node.name}/case"), "Switch", (rest, tests[predicate, index])))
             moved[Ref(node.name, index)] = Ref(rest.node, 1)
         moved[Ref(node.name, count - 1)] = rest
-    for name in nodes if moved else ():
-        result[name] = replace(result[name], inputs=tuple(moved.get(ref, ref) for ref in result[name].inputs))
+        sources.update((moved[Ref(node.name, index)], sources.get(data, data)) for index in range(count))
     return result
 
 

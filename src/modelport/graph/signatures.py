@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 
-from modelport.errors import InputError, listing
+from modelport.errors import InputError, ModelportError, listing
 from modelport.graph.dtypes import RESOURCE, VARIANT
-from modelport.graph.ir import DEFAULT_SIGNATURE, Graph, Ref, Signature, TensorSpec
+from modelport.graph.frames import FRAME_OPS, make_functional
+from modelport.graph.ir import DEFAULT_SIGNATURE, Graph, Node, Ref, Signature, TensorSpec
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import ordered
 from modelport.graph.types import typed_nodes
@@ -35,6 +37,15 @@ def tensor_key(ref: Ref) -> str:
     return ref.node if ref.output == 0 else str(ref)
 
 
+def _outside_frames(graph: Graph, nodes: list[Node]) -> list[Node]:
+    """TF1 leaves unused nodes, such as `switch_f`, in its loops and branches, where no run could fetch them."""
+    if len(nodes) > 1 and any(node.op in FRAME_OPS for node in graph.nodes.values()):
+        with suppress(ModelportError):
+            outside = make_functional(graph).nodes
+            return [node for node in nodes if node.name in outside] or nodes
+    return nodes
+
+
 def infer_signature(graph: Graph) -> Signature:
     """Placeholders in, and the outputs of the nodes that nothing uses out, each sorted by key."""
     nodes, types = typed_nodes(graph.nodes, graph.schemas)
@@ -43,7 +54,7 @@ def infer_signature(graph: Graph) -> Signature:
     used.update(node.name for node in ordered(nodes, graph.initializers))
     unused = [node for node in nodes.values() if node.name not in used]
     results: list[Ref] = []
-    for node in [node for node in unused if node.op not in _NOT_RESULTS] or unused:
+    for node in _outside_frames(graph, [node for node in unused if node.op not in _NOT_RESULTS]) or unused:
         schema = find_schema(node.op) or graph.schemas.get(node.op)
         count = len(schema.output_types(node.attrs)) if schema else 1
         refs = (Ref(node.name, index) for index in range(count))

@@ -53,6 +53,17 @@ def ordered(nodes: Mapping[str, Node], targets: Iterable[str], fed: Collection[R
     return order
 
 
+def assignments_last(order: list[Node], fed: Collection[Ref] = ()) -> list[Node]:
+    """`order` with each assignment as late as its edges allow, so that reads that need not wait get the old value."""
+    if not any(node.op.startswith("Assign") for node in order):
+        return order
+    waves: dict[str, int] = {}
+    for node in order:
+        waves[node.name] = max((waves.get(name, 0) for name in predecessors(node, fed)), default=0)
+        waves[node.name] += node.op.startswith("Assign")
+    return sorted(order, key=lambda node: waves[node.name])
+
+
 def called_functions(node: Node) -> Iterator[str]:
     for key, value in node.attrs.items():
         if not key.startswith("_"):

@@ -84,7 +84,8 @@ def infer_facts(
             outputs.append(inference.unknown(types[ref], None))
         values.update((Ref(node.name, index), value) for index, value in enumerate(outputs))
     facts = {ref: Known(dtype, None) for ref, dtype in types.items()}
-    for ref, value in values.items():
+    for ref, found in values.items():
+        value = inference.contents(found)
         if isinstance(value, Value | Complex):
             facts[ref] = Known(value.dtype, value.shape, value.const if isinstance(value, Value) else None)
     return facts

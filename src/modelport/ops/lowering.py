@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from modelport.errors import FormatError, InputError, ModelportError
+from modelport.errors import FormatError, InputError, ModelportError, UnsupportedError
 from modelport.graph.dtypes import Array, DType
 from modelport.graph.ir import EQUIVALENT_ATTR, KEEPS_REFS_ATTR, FunctionRef, Graph, Node, Ref, Shape
 from modelport.graph.schemas import find_schema
-from modelport.graph.traversal import ordered
+from modelport.graph.traversal import assignments_last, ordered
 from modelport.graph.weights import Weight
 from modelport.limits import Limits
 from modelport.ops import registry
 from modelport.ops.builder import Builder
 from modelport.ops.custom import CustomOp
 from modelport.ops.custom_lowering import lower_custom
-from modelport.ops.values import Complex, Resource, Value
+from modelport.ops.values import Complex, NotKnownError, Resource, Unusable, Value
+
+Defer = Callable[[Builder, Node, Sequence[Any]], list[Any] | None]
+
+_LIST_WRITERS = frozenset({"TensorListPushBack", "TensorListSetItem"})
+_CARRIERS = ("Identity", "IdentityN", "OptionalFromValue", "PartitionedCall", "If", "Case", "While")
+"""The endings of the ops that pass their inputs on unread."""
 
 
 class MissingOpError(Exception):
@@ -42,6 +49,10 @@ class Lowering:
         that are, and then runs the initializers again."""
         self.variables: dict[str, Any] = {}
         """What each variable holds at this point of the run; one that is absent still has its first value."""
+        self.stream_numbers = itertools.count()
+        """Keep the numbers of random nodes apart."""
+        self.defer: Defer | None = None
+        """Offered each node that cannot be lowered before the run."""
         self._first_values: dict[str, Any] = {}
         self._custom_ops = custom_ops or {}
         self._depth = 0
@@ -74,7 +85,8 @@ class Lowering:
         self, nodes: Mapping[str, Node], feeds: Mapping[Ref, Any], fetches: Sequence[Ref], targets: Iterable[str] = ()
     ) -> list[Any]:
         values = dict(feeds)
-        for node in ordered(nodes, [*(ref.node for ref in fetches if ref not in feeds), *targets], feeds):
+        roots = [*(ref.node for ref in fetches if ref not in feeds), *targets]
+        for node in assignments_last(ordered(nodes, roots, feeds), feeds):
             inputs = [self._output(values, ref, nodes) for ref in node.inputs]
             for index, output in enumerate(self.lower(node, inputs)):
                 values.setdefault(Ref(node.name, index), output)
@@ -113,7 +125,7 @@ class Lowering:
         outer = b.node, b.origin
         b.node, b.origin = node, node.name
         try:
-            result = self._dispatch(node, inputs)
+            result = self._now_or_later(node, inputs)
         except ModelportError as error:
             raise _placed(error, node, inputs) from error.__cause__
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -124,6 +136,17 @@ class Lowering:
             b.node, b.origin = outer
         return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
 
+    def _now_or_later(self, node: Node, inputs: Sequence[Any]) -> Any:
+        steps = self.builder.block.steps
+        mark = len(steps)
+        try:
+            return self._dispatch(node, inputs)
+        except NotKnownError:
+            del steps[mark:]
+            if self.defer and (outputs := self.defer(self.builder, node, [self.contents(x) for x in inputs])):
+                return outputs
+            raise
+
     def _dispatch(self, node: Node, inputs: Sequence[Any]) -> Any:
         b = self.builder
         schema = find_schema(node.op) or self.graph.schemas.get(node.op)
@@ -131,6 +154,11 @@ class Lowering:
             return lower_custom(b, self._custom_ops[node.op], schema, [self.contents(x) for x in inputs], node.attrs)
         if node.op not in registry.builtin_ops():
             raise MissingOpError(node.op)
+        unusable = next((x for x in inputs if isinstance(x, Unusable)), None)
+        if unusable and node.op in _LIST_WRITERS:
+            return unusable
+        if unusable and not node.op.endswith(_CARRIERS):
+            raise UnsupportedError(f"{unusable.what} cannot be read")
         equivalent = node.attrs.get(EQUIVALENT_ATTR)
         if isinstance(equivalent, FunctionRef) and equivalent.name in registry.builtin_ops():
             result = registry.apply(b, equivalent.name, [self.contents(x) for x in inputs], equivalent.attrs)
@@ -139,8 +167,10 @@ class Lowering:
         if schema is None:
             return registry.apply(b, node.op, [self.contents(x) for x in inputs], node.attrs)
         grouped = schema.group_inputs(inputs, node.attrs)
+        # An Identity shares a TF1 variable's memory. All users go through one, `NAME/read`, and see later assignments.
+        keeps_refs = node.op == "Identity" or KEEPS_REFS_ATTR in node.attrs
         for index, (argument, group) in enumerate(zip(schema.inputs, grouped, strict=True)):
-            if not argument.is_ref and KEEPS_REFS_ATTR not in node.attrs:
+            if not argument.is_ref and not keeps_refs:
                 grouped[index] = [self.contents(x) for x in group] if argument.is_list else self.contents(group)
         return registry.apply(b, node.op, grouped, node.attrs)
 

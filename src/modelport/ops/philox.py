@@ -6,7 +6,6 @@ A stateless op so gives TensorFlow's very numbers. Words of 32 bits are held in 
 from __future__ import annotations
 
 import math
-import secrets
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,10 +40,9 @@ class Stream:
     @classmethod
     def fresh(cls, b: Builder) -> Stream:
         """One that differs on every run."""
-        # ONNX Runtime starts alike in each session of a process, which the counter makes up for.
         noise = b.cast(b.emit("RandomUniform", shape=[2], high=float(_WORD)), UINT64)
         key = b.emit("Gather", noise, 0) * _WORD + b.emit("Gather", noise, 1)
-        return cls(b, key, b.const(0, UINT64), b.const(secrets.randbits(64), UINT64))
+        return cls(b, key, b.const(0, UINT64), b.const(next(b.lowering.stream_numbers), UINT64))
 
     @classmethod
     def seeded(cls, b: Builder, seed: Value) -> Stream:

@@ -16,10 +16,11 @@ from modelport.errors import InputError, UnsupportedError
 from modelport.graph.dtypes import INT64, DType, name_of
 from modelport.graph.ir import Shape
 from modelport.ops.builder import Builder
-from modelport.ops.values import NotKnownError, Value, common_shape, merged_shape
+from modelport.ops.values import Value, common_shape, merged_shape
 
 _MOST_AXES = 8
-_UNWRITTEN = [-1] + [0] * _MOST_AXES
+_UNWRITTEN = [-1] + [0] * _MOST_AXES + [0]
+_SHAPES_DIFFER = "the list's elements cannot be stacked, because their shapes differ"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class TensorList:
     data: Value
     """Every element that was ever written, flat and in the order of writing."""
     table: Value
-    """For each position: where its element starts in `data`, or -1, and then its shape, padded with ones."""
+    """For each position: where its element starts in `data`, or -1; its shape, padded with ones; and its rank."""
     declared: Value | None = None
     """The element shape that the graph promises, with -1 for an open dimension."""
     written: tuple[Shape, ...] = ()
@@ -54,7 +55,7 @@ class TensorList:
         """The slices of a tensor along its first axis."""
         count, shape = b.dim(stacked, 0), b.slice(b.shape(stacked), 0, 1)
         starts = b.unsqueeze(b.arange(count) * _product(b, shape), 1)
-        table = b.concat([starts, b.expand(_padded(b, shape), [count, _MOST_AXES])], 1)
+        table = b.concat([starts, b.expand(_padded(b, shape), [count, _MOST_AXES + 1])], 1)
         written = (None if stacked.shape is None else stacked.shape[1:],)
         return cls(count, b.flatten(stacked), table, declared, written, grows, stacked, uniform=True)
 
@@ -89,12 +90,15 @@ class TensorList:
         """A scalar, in place of a shape, stands for an unknown rank."""
         return [v for v in (self.declared, hint) if v is not None and v.size is not None and v.rank == 1]
 
-    def _rank(self, hint: Value | None) -> int:
-        shape = self.element_shape(hint)
+    def _rank(self, hint: Value | None) -> int | Value:
+        b, shape = self.b, self.element_shape(hint)
+        too_many = f"a list's elements may have at most {_MOST_AXES} axes"
         if shape is None:
-            raise NotKnownError("the rank of the list's elements is not known before the run")
+            rank = b.emit("ReduceMax", b.vector([0, b.slice(self.table, 1, -1)]), keepdims=0)
+            b.require(rank <= _MOST_AXES, too_many)
+            return rank
         if len(shape) > _MOST_AXES:
-            raise UnsupportedError(f"a list's elements may have at most {_MOST_AXES} axes")
+            raise UnsupportedError(too_many)
         return len(shape)
 
     def _usual_shape(self, hint: Value | None) -> Value:
@@ -104,7 +108,8 @@ class TensorList:
         shape = b.emit("ReduceMax", b.slice(rows, 1, 1, 1 + rank), [0], keepdims=0)
         for promise in self._promises(hint):
             shape = b.where(promise < 0, shape, b.cast(promise, INT64))
-        return b.partly_known(shape, self.element_shape(hint) or ())
+        known = self.element_shape(hint)
+        return shape if known is None else b.partly_known(shape, known)
 
     def resized(self, count: Value) -> TensorList:
         b, count = self.b, self.b.cast(count, INT64)
@@ -130,7 +135,7 @@ class TensorList:
         if grow or self.grows:
             count = b.emit("ReduceMax", b.vector([count, indices + 1]), keepdims=0)
         added = TensorList.of(b, items)
-        rows = added.table + b.vector([b.size(self.data), *[0] * _MOST_AXES])
+        rows = added.table + b.vector([b.size(self.data), *_UNWRITTEN[1:]])
         table = b.emit("Gather", b.concat([self.resized(count).table, rows], 0), _sources(b, count, indices))
         parts = [count, b.concat([self.data, added.data], 0), table]
         changed = self.with_parts(parts, self.also_written(*added.written))
@@ -160,7 +165,11 @@ class TensorList:
             return b.emit("Gather", self.dense, index)
         row = b.emit("Gather", self.table, index)
         start = b.emit("Gather", row, 0)
-        shape = b.where(start < 0, self._usual_shape(hint), b.slice(row, 0, 1, 1 + self._rank(hint)))
+        if self.element_shape(hint) is None:
+            b.require(start >= 0, "an element that was never written, and whose shape is not known, cannot be read")
+            shape = b.slice(row, 0, 1, 1 + b.emit("Gather", row, -1))
+        else:
+            shape = b.where(start < 0, self._usual_shape(hint), b.slice(row, 0, 1, 1 + self._rank(hint)))
         size = _product(b, shape)
         stored = b.where(start < 0, 0, size)
         flat = b.concat([b.slice(self.data, 0, start, start + stored), b.zeros([size - stored], self.dtype)], 0)
@@ -178,13 +187,8 @@ class TensorList:
             return self.dense
         b, shape = self.b, self._usual_shape(hint)
         starts = b.slice(self.table, 1, 0, 1)
-        if None in (self.element_shape() or ()):
-            alike = b.equal(b.slice(self.table, 1, 1, 1 + self._rank(hint)), shape) | (starts < 0)
-            # Not `require`, whose check would stay when nothing reads the stack: this adds 0 or fails.
-            zero = b.emit("Gather", b.const([0]), b.cast(~alike, INT64))
-            if zero.step:
-                zero.step.complaint = "the list's elements cannot be stacked, because their shapes differ"
-            starts = starts + b.emit("ReduceSum", zero, [1])
+        if (known := self.element_shape()) is None or None in known:
+            starts += _zero_if(b, b.equal(b.slice(self.table, 1, 1), _padded(b, shape)) | (starts < 0))
         positions = b.where(starts < 0, b.size(self.data), starts + b.arange(_product(b, shape)))
         flat = b.emit("Gather", b.concat([self.data, b.zeros([1], self.dtype)], 0), positions)
         return b.reshape(flat, [self.count, shape])
@@ -218,9 +222,23 @@ class TensorList:
         b.require(b.equal(total, b.dim(tensor, 0)), "the lengths must add up to the tensor's first dimension")
         count, tail = b.size(lengths), b.slice(b.shape(tensor), 0, 1)
         starts = b.emit("CumSum", lengths * _product(b, tail), 0, exclusive=1)
-        rest = b.expand(b.slice(_padded(b, tail), 0, 0, -1), [count, _MOST_AXES - 1])
+        rest = b.expand(b.slice(_padded(b, b.shape(tensor)), 0, 1), [count, _MOST_AXES])
         table = b.concat([b.unsqueeze(starts, 1), b.unsqueeze(lengths, 1), rest], 1)
-        return self.with_parts([count, b.flatten(tensor), table], ((None, *tensor.dims[1:]),))
+        written = None if tensor.shape is None else (None, *tensor.shape[1:])
+        return self.with_parts([count, b.flatten(tensor), table], (written,))
+
+
+def unless_alike(b: Builder, shapes: Value) -> Value:
+    """0, or a failed run if the rows of `shapes` differ."""
+    return _zero_if(b, b.equal(shapes, b.slice(shapes, 0, 0, 1)))
+
+
+def _zero_if(b: Builder, alike: Value) -> Value:
+    """Unlike `require`, this check goes away when nothing reads the stack that it is added to."""
+    zeros = b.emit("Gather", b.const([0]), b.cast(~alike, INT64))
+    if zeros.step:
+        zeros.step.complaint = _SHAPES_DIFFER
+    return b.emit("ReduceSum", b.vector([0, zeros]), keepdims=0)
 
 
 def _unwritten(b: Builder, count: Value) -> Value:
@@ -228,7 +246,8 @@ def _unwritten(b: Builder, count: Value) -> Value:
 
 
 def _padded(b: Builder, shape: Value) -> Value:
-    return b.slice(b.vector([shape, *[1] * _MOST_AXES]), 0, 0, _MOST_AXES)
+    """A row of the table, but for its start."""
+    return b.vector([b.slice(b.vector([shape, *[1] * _MOST_AXES]), 0, 0, _MOST_AXES), b.size(shape)])
 
 
 def _product(b: Builder, shape: Value) -> Value:

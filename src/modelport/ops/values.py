@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 OPSET = 20
 IR_VERSION = 9
+MOST_NESTED = 24
+"""Protobuf reads messages 100 deep, and each block within a block takes three of those levels."""
 HOST = "NumPy"
 """The op of a step that calls a Python function."""
 
@@ -183,6 +185,15 @@ class Resource:
     """A TF1 variable: it stands for its contents wherever an op does not ask for a ref."""
 
 
+@dataclass(frozen=True)
+class Unusable:
+    """What has no form in ONNX. Loops and branches keep such things for gradients, and only reading one is an error."""
+
+    what: str
+
+    shape = ()
+
+
 @dataclass(eq=False, slots=True)
 class Step:
     op: str
@@ -198,10 +209,16 @@ class Step:
     complaint: str | None = None
     """What to tell the user if it fails."""
     domain: str = ""
+    fence: bool = False
+    """No later step may start before it, because it is the model's own check of what they are given."""
 
     @property
     def blocks(self) -> list[Block]:
         return [value for value in self.attrs.values() if isinstance(value, Block)]
+
+    def nesting(self) -> int:
+        """How many blocks deep it goes."""
+        return max((1 + max(map(Step.nesting, block.steps), default=0) for block in self.blocks), default=0)
 
     def reads(self) -> Iterator[Value]:
         """Its inputs, and what its blocks take from around them."""

@@ -89,6 +89,7 @@ def assert_(b: Builder, condition: Value, data: list[Value | Complex], *, summar
         b.host(check, [condition, *data], [], effect=True)
     else:  # Stays inside ONNX Runtime, at the price of the numbers that only the run knows.
         b.require(condition, message([value.const if isinstance(value, Value) else None for value in data]))
+    b.block.steps[-1].fence = True
 
 
 def _excerpt(array: Array | None, most: int) -> str:

@@ -12,8 +12,8 @@ from modelport.graph.ir import Function, FunctionRef, Ref, Shape
 from modelport.ops.blocks import Iteration, join_branches, repeat
 from modelport.ops.builder import Builder
 from modelport.ops.registry import op
-from modelport.ops.tensor_list import TensorList
-from modelport.ops.values import Block, Complex, Resource, Value
+from modelport.ops.tensor_list import TensorList, unless_alike
+from modelport.ops.values import Block, Complex, Resource, Unusable, Value
 
 _HINTS = ("Tout", "output_shapes", "parallel_iterations", "config", "config_proto", "executor_type")
 
@@ -33,7 +33,14 @@ def to_bool(b: Builder, x: Value) -> Value:
     return ~b.equal(x, b"") if x.dtype == STRING else b.cast(x, BOOL)
 
 
+@op("OptionalFromValue", "OptionalNone", any_type=True)
+def optional(b: Builder, *components: Any) -> Unusable:
+    return Unusable("an optional value")
+
+
 def _parts(value: Any) -> list[Value]:
+    if isinstance(value, Unusable):
+        return []
     if isinstance(value, Resource):
         raise UnsupportedError(f"which variable or table is meant ({value.name!r}) depends on the data")
     if isinstance(value, TensorList):
@@ -42,6 +49,8 @@ def _parts(value: Any) -> list[Value]:
 
 
 def _rebuilt(like: Any, parts: Iterator[Value], written: tuple[Shape, ...] = ()) -> Any:
+    if isinstance(like, Unusable):
+        return like
     own = [next(parts) for _ in _parts(like)]
     if isinstance(like, TensorList):
         return like.with_parts(own, like.also_written(*written))
@@ -187,6 +196,8 @@ class _Loop:
                 last = results[slot] = replace(last, count=first.count)
             if _is_only_written(entering, leaving):
                 indices, items = b.flatten(next(scans)), next(scans)
+                if _hides_shape_changes(leaving):
+                    indices += unless_alike(b, next(scans))
                 if len(leaving.journal) > 1:
                     items = b.reshape(items, [b.size(indices), b.slice(b.shape(items), 0, 2)])
                 results[slot] = first.with_dense_writes(last, indices, items, uniform=False)
@@ -208,12 +219,8 @@ class _Loop:
         leaving: dict[int | str, Any] = {slot: results[slot] for slot in entering if isinstance(slot, int)}
         leaving.update((n, v) for n, v in lowering.variables.items() if n in entering or v is not variables.get(n))
         self._entering, self._leaving = entering, leaving
-        scanned = [
-            b.concat([b.unsqueeze(value, 0) for value in column], 0) if len(column) > 1 else column[0]
-            for slot in entering
-            if _is_only_written(entering[slot], leaving[slot])
-            for column in zip(*leaving[slot].journal, strict=True)
-        ]
+        written = (leaving[slot] for slot in entering if _is_only_written(entering[slot], leaving[slot]))
+        scanned = [value for items in written for value in _scans(b, items)]
         return Iteration([part for slot in entering for part in _parts(leaving[slot])], scanned, again)
 
     def _learned_more(self) -> bool:
@@ -236,6 +243,18 @@ def _shapes_in_a_loop(value: Any) -> list[Shape]:
     if isinstance(value, TensorList):
         return [(), (None,), (None, value.table.dims[1])]
     return [part.shape for part in _parts(value)]
+
+
+def _scans(b: Builder, items: Any) -> list[Value]:
+    """The positions and elements that an iteration has written, and if need be their shape."""
+    columns = zip(*items.journal, strict=True)
+    scans = [b.concat([b.unsqueeze(x, 0) for x in column], 0) if len(column) > 1 else column[0] for column in columns]
+    return [*scans, b.shape(scans[1])] if _hides_shape_changes(items) else scans
+
+
+def _hides_shape_changes(items: Any) -> bool:
+    """ONNX Runtime stacks a loop's results if their sizes agree, even where one is [2, 3] and the next [3, 2]."""
+    return bool(items.journal[0][1].dims.count(None) > 1)
 
 
 def _is_only_written(entering: Any, leaving: Any) -> bool:

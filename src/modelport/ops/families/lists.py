@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from modelport.graph.dtypes import INT32, INT64, DType
+from modelport.graph.dtypes import INT32, INT64, DType, name_of
 from modelport.graph.ir import Shape
 from modelport.ops.builder import Builder
 from modelport.ops.registry import op
 from modelport.ops.tensor_list import TensorList
-from modelport.ops.values import Resource, Value
+from modelport.ops.values import Resource, Unusable, Value
 
 _TYPE = ("element_dtype",)
 
@@ -19,14 +19,16 @@ def _promise(b: Builder, shape: Shape) -> Value | None:
     return None if shape is None else b.const([-1 if size is None else size for size in shape], INT64)
 
 
-@op("TensorListReserve")
-def reserve(b: Builder, element_shape: Value, count: Value, *, element_dtype: DType) -> TensorList:
+@op("TensorListReserve", any_type=True)
+def reserve(b: Builder, element_shape: Value, count: Value, *, element_dtype: DType) -> TensorList | Unusable:
+    if element_dtype.names or element_dtype.kind == "c":
+        return Unusable(f"a list of {name_of(element_dtype)} elements")
     return TensorList.blank(b, element_dtype, count, element_shape)
 
 
-@op("EmptyTensorList")
-def empty(b: Builder, element_shape: Value, most: Value, *, element_dtype: DType) -> TensorList:
-    return TensorList.blank(b, element_dtype, b.const(0), element_shape)
+@op("EmptyTensorList", any_type=True)
+def empty(b: Builder, element_shape: Value, most: Value, *, element_dtype: DType) -> TensorList | Unusable:
+    return reserve(b, element_shape, b.const(0), element_dtype=element_dtype)
 
 
 @op("TensorListFromTensor")

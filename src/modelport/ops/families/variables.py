@@ -61,7 +61,7 @@ def _require_same_shape(b: Builder, handle: Resource, value: Any) -> None:
     old = read(b, handle)
     if isinstance(old, Value):
         complaint = f"the value must have the shape of the variable {handle.name!r}"
-        b.require(b.const(old.rank == value.rank), complaint)
+        b.require(b.equal(b.size(b.shape(old)), b.size(b.shape(value))), complaint)
         b.require(b.equal(b.shape(old), b.shape(value)), complaint)
 
 
