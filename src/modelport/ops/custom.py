@@ -8,6 +8,9 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+READ_OUTPUTS_ATTR = "_read_outputs"
+"""On a custom op in a function: for each of the node's outputs, the `name:position` that the file reads it by."""
+
 
 @dataclass(frozen=True)
 class CustomOp:
@@ -24,7 +27,7 @@ def register_op(name: str, *, outputs: Any = None) -> Callable[[F], F]:
     The function takes NumPy arrays, and the node's attributes as keywords, and returns an array or a tuple of them.
     `outputs` lists each result as a dtype or as `(dtype, shape)`, with None for an unknown dimension; it may also be
     a function that gives this list from the inputs' TensorSpecs and the attributes. By default there is one result
-    of the first input's dtype.
+    of the first input's dtype. A dict in place of the list names the results too, in their order.
     """
 
     def register(function: F) -> F:

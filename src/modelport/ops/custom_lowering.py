@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from modelport.errors import InputError, ModelportError, UnsupportedError
+from modelport.errors import InputError, ModelportError, UnsupportedError, listing
 from modelport.graph.dtypes import STRING
 from modelport.graph.ir import TensorSpec
 from modelport.graph.schemas import OpSchema
 from modelport.graph.weights import Weight
 from modelport.ops.builder import Builder
-from modelport.ops.custom import CustomOp
+from modelport.ops.custom import READ_OUTPUTS_ATTR, CustomOp
 from modelport.ops.values import Complex, Fact, Value
 
 
@@ -24,18 +24,47 @@ def lower_custom(
     if not all(isinstance(value, Value | Complex) for value in inputs):
         raise UnsupportedError("a custom op takes tensors only, not lists, variables or tables")
     keywords = _keywords(custom, schema, attrs)
+    declared = custom.outputs
+    if inspect.isroutine(declared):
+        declared = declared(*(TensorSpec("", value.dtype, value.shape) for value in inputs), **keywords)
+    facts = _facts(declared, schema, inputs, attrs)
 
     def call(*arrays: Any) -> Any:
         try:
             # Copies, because users' code may well write into what it is given.
-            return custom.function(*map(np.array, arrays), **keywords)
+            returned = custom.function(*map(np.array, arrays), **keywords)
         except ModelportError:
             raise
         except Exception as error:
             raise InputError(f"the custom op raised {type(error).__name__}: {error}") from error
+        # NumPy would stack several results into one, and make NaN of none.
+        if len(facts) == 1 and (returned is None or (isinstance(returned, tuple) and len(returned) != 1)):
+            raise InputError(f"the custom op gave {len(returned or ())} results, not one: declare them with outputs=")
+        return returned
 
     # With an effect, since nothing says that the function gives the same result twice.
-    return b.host(call, inputs, _facts(custom, schema, inputs, attrs, keywords), effect=True)
+    results = b.host(call, inputs, facts, effect=True)
+    if READ_OUTPUTS_ATTR not in attrs:
+        return results
+    return [results[place] for place in _places(attrs[READ_OUTPUTS_ATTR], declared, len(results))]
+
+
+def _places(read: Sequence[str], declared: Any, count: int) -> list[int]:
+    """Where the outputs that a function reads as `name:position` stand among the op's `count` results."""
+    names = {text.partition(":")[0] for text in read} - {""}
+    places = {f":{place}": place for place in range(count)}
+    if isinstance(declared, Mapping):
+        places |= {key if ":" in key else f"{key}:0": place for place, key in enumerate(declared)}
+    elif len(names) == 1:
+        (name,) = names
+        if f"{name}:{count - 1}" in read:  # An output that reaches the last place leaves no room for another.
+            places |= {f"{name}:{place}": place for place in range(count)}
+    if unplaced := [text.removesuffix(":0") for text in read if text not in places]:
+        raise UnsupportedError(
+            f"the model reads the custom op's output {listing(unplaced)} by name, and does not say which result that "
+            f"is. Name all its results in order, as in outputs={{{unplaced[0]!r}: 'float32', ...}}"
+        )
+    return [places[text] for text in read]
 
 
 def _keywords(custom: CustomOp, schema: OpSchema | None, attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,12 +86,9 @@ def _is_bookkeeping(key: str, value: Any, schema: OpSchema | None) -> bool:
     return key.startswith("_") or implied or all(isinstance(member, np.dtype) for member in types)
 
 
-def _facts(
-    custom: CustomOp, schema: OpSchema | None, inputs: Sequence[Any], attrs: Mapping[str, Any], keywords: dict[str, Any]
-) -> list[Fact]:
-    declared = custom.outputs
-    if inspect.isroutine(declared):
-        declared = declared(*(TensorSpec("", value.dtype, value.shape) for value in inputs), **keywords)
+def _facts(declared: Any, schema: OpSchema | None, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Fact]:
+    if isinstance(declared, Mapping):
+        declared = list(declared.values())
     if declared is not None:
         return [_fact(entry) for entry in (declared if isinstance(declared, list) else _entries(declared))]
     types = schema.output_types(attrs) if schema else [None]

@@ -8,10 +8,11 @@ from functools import cache
 from typing import Any
 
 from modelport.errors import FormatError, UnsupportedError
+from modelport.formats.custom_outputs import CustomOutputs
 from modelport.formats.package import ReadOptions
 from modelport.formats.tfjs.attributes import ABSENT, MALFORMED, decode_attribute, decode_dtype, decode_tensor
 from modelport.formats.tfjs.fields import expect, members, optional
-from modelport.formats.tfjs.plain_ops import FUSED_OPS, make_plain
+from modelport.formats.tfjs.plain_ops import FUSED_OPS, is_rewritten, make_plain
 from modelport.graph.dtypes import FLOAT32
 from modelport.graph.ir import UNSUPPORTED_OP, Function, FunctionRef, Graph, Node, Ref
 from modelport.graph.schemas import find_schema
@@ -65,6 +66,7 @@ class _GraphReader:
         owner = f"function {name!r}"
         nodes, inputs = self._read_nodes(members(body, "nodeDef", dict, owner))
         arguments = self._arguments(name, "inputArg")
+        custom_outputs = CustomOutputs()
 
         def resolve(text: str) -> Ref:
             """From `argument`, `node:output_name:1` or `node:1`. Users of a node may lack its function's prefix."""
@@ -73,6 +75,8 @@ class _GraphReader:
             if not is_known and f"{name}/{node}" in nodes:
                 node = f"{name}/{node}"
             position = Ref.parse(text).output
+            if node in nodes and not find_schema(nodes[node].op) and not is_rewritten(nodes[node].op):
+                return custom_outputs.ref(node, rest[0] if len(rest) == 2 else "", position)
             schema = find_schema(nodes[node].op) if node in nodes and len(rest) == 2 else None
             if schema and len(schema.outputs) > 1:
                 position = schema.flat_output(rest[0], position, nodes[node].attrs)
@@ -89,7 +93,7 @@ class _GraphReader:
         )
         control = tuple(resolve(expect(node, str, f"a control result of {owner}")).node for node in effects.values())
         nodes = self._connect(nodes, inputs, resolve, (*(ref.node for ref in outputs), *control))
-        return Function(name, nodes, tuple(arguments), outputs, control)
+        return Function(name, custom_outputs.noted(nodes), tuple(arguments), outputs, control)
 
     def _arguments(self, function: str, key: str) -> dict[str, Any]:
         owner = f"function {function!r}"

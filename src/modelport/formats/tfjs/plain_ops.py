@@ -32,6 +32,10 @@ def make_plain(graph: Graph) -> Graph:
     return map_bodies(graph, _plain_nodes)
 
 
+def is_rewritten(op: str) -> bool:
+    return op in _RULES
+
+
 def _plain_nodes(nodes: Mapping[str, Node]) -> dict[str, Node]:
     names = Names(nodes)
     plain: dict[str, Node] = {}
