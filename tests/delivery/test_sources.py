@@ -76,6 +76,7 @@ def test_bytes_without_their_shards_ask_for_weights():
         (prefixed("m/", FILES) | LITTER, ""),
         (prefixed("m/", FILES), "/model.json"),
         (prefixed("m\\", FILES), ""),
+        (prefixed("package/dist/m/", FILES) | {"package/package.json": b"{}", "package/index.js": b""}, ""),
         (prefixed("package/a/", FILES) | {"package/b/model.json": b"{}"}, "/package/a"),
         (prefixed("package/a/", FILES) | {"package/b/model.json": b"{}"}, "/a/model.json"),
     ],
@@ -85,6 +86,31 @@ def test_archives_are_known_by_their_contents(tmp_path, pack, files, inner):
     assert_weights(modelport.load(f"{tmp_path}/packed{inner}").weights)
     if not inner:
         assert_weights(modelport.load(pack(files)).weights)
+
+
+def test_a_model_in_an_archives_folder_never_hides_one_beside_it():
+    graph = b'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }'
+    assert modelport.load(zipped(prefixed("web/", FILES) | {"graph.pbtxt": graph})).format == "graphdef"
+
+
+def test_arrays_under_names_with_slashes_are_known_as_npz(tmp_path):
+    modelport.save_weights({"a/kernel": [1.0], "b/kernel": [2.0]}, tmp_path / "w.npz")
+    with pytest.raises(modelport.UnsupportedError, match="NumPy arrays"):
+        modelport.load(tmp_path / "w.npz")
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"m.pb": b"\x08\x05\x12\xa2\x02\x0a\x1e\x0a\x07input_2"}, "Core ML model"),
+        ({"m.pb": b"\x08\x05\x12\x0askl2onnx!!"}, "ONNX model"),
+        ({"Manifest.json": b"{}", "Data/com.apple.CoreML/model.mlmodel": b""}, "Core ML package"),
+        ({"m.onnx": b"\x08\x08\x12\x07tf2onnx"} | prefixed("web/", FILES), "holds some in 'web'"),
+    ],
+)
+def test_a_folder_with_other_kinds_of_model(tmp_path, files, message):
+    with pytest.raises(modelport.ModelportError, match=message):
+        modelport.load(write_files(tmp_path, files))
 
 
 def flipped(data, at):

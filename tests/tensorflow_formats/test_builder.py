@@ -161,3 +161,18 @@ MISTAKES = {
 def test_mistakes_are_refused_at_once(message):
     with pytest.raises(InputError, match=message):
         MISTAKES[message](linear())
+
+
+def test_a_model_given_as_bytes_takes_its_assets_from_the_folder_of_its_weights(tmp_path):
+    (tmp_path / "words.txt").write_text("a\nb\n")
+    builder = modelport.SavedModelBuilder()
+    table = builder.op("HashTableV2", key_dtype="string", value_dtype="int64")
+    words = builder.asset(tmp_path / "words.txt")
+    fill = builder.op("InitializeTableFromTextFileV2", table, words, key_index=-2, value_index=-1)
+    builder.add_collection("table_initializer", [fill])
+    word = builder.placeholder("word", "string", [None])
+    found = builder.op("LookupTableFindV2", table, word, builder.variable("unknown", np.int64(-1)))
+    builder.add_signature("serving_default", {"word": word}, {"id": found})
+    builder.save(tmp_path / "model")
+    model = modelport.load((tmp_path / "model/saved_model.pb").read_bytes(), weights=tmp_path / "model")
+    assert model.run(["b", "z"])["id"].tolist() == [1, -1]

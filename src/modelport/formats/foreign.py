@@ -11,6 +11,7 @@ from modelport.storage import Source, diagnose
 
 _EXPECTED = "modelport opens TensorFlow.js models, SavedModels, GraphDefs, checkpoints, and SAFT and PPL.js models"
 _FROM_KERAS = "Load it in Keras and write a SavedModel with `model.export(FOLDER)`"
+_FROM_CORE_ML = "Run it with coremltools, or open the model that it was made from"
 _FROM_TORCH = "Open it with PyTorch, if you trust it"
 _MOST_FILES_EXAMINED = 50
 
@@ -25,6 +26,8 @@ class _Kind(NamedTuple):
 _OTHER_MODELS = (
     _Kind(rb"....TFL3", "a TensorFlow Lite model", "Run it with LiteRT, or open the model that it was made from"),
     _Kind(rb"....ORTM", "an ONNX Runtime model", "Run it with onnxruntime"),
+    # Both start with a version. Core ML goes on with a message, and ONNX with its producer's name.
+    _Kind(rb"\x08[\x01-\x1f]\x12[\x80-\xff]*[\x00-\x7f]\x0a", "a Core ML model", _FROM_CORE_ML),
     _Kind(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", "Run it with onnxruntime"),
     _Kind(rb"\x89HDF\r\n\x1a\n", "an HDF5 file, as Keras saves in .h5", _FROM_KERAS),
     _Kind(rb"\x80[\x02-\x05]", "a Python pickle", "Opening a pickle runs code, so modelport never does"),
@@ -99,19 +102,21 @@ def _explain_folder(source: Source) -> ModelportError:
     for name, what in _OTHER_LAYOUTS.items():
         if name in names:
             return UnsupportedError(f"{place} is {what}.")
-    if names and all(name.endswith(".npy") for name in names):
+    if "Manifest.json" in names and store.names("Data/com.apple.CoreML"):
+        return UnsupportedError(f"{place} is a Core ML package. {_FROM_CORE_ML}.")
+    if ".npz/" in f"{place}/" or (names and all(name.endswith(".npy") for name in names)):
         return UnsupportedError(f"{place} holds NumPy arrays (.npz), not a model. Open it with numpy.load.")
     if "model.json" in names:
         return _explain_file(source, "model.json")
+    folders = store.folders()
+    if inner := [folder for folder in folders[:_MOST_FILES_EXAMINED] if _holds_model(source, folder)]:
+        return FormatError(f"{place} is not itself a model, but holds some in {listing(inner)}: name one of those.")
     for name in names[:_MOST_FILES_EXAMINED]:
         if posixpath.splitext(name)[1] in (".json", ".pb", ".onnx", ".tflite", ".h5", ".pkl", ".safetensors", ".gguf"):
             if found := _recognise(store.describe(name), source.head(name)):
                 return found
             if name.endswith(".json"):
                 source.json(name)
-    folders = store.folders()
-    if inner := [folder for folder in folders[:_MOST_FILES_EXAMINED] if _holds_model(source, folder)]:
-        return FormatError(f"{place} is not itself a model, but holds some in {listing(inner)}: name one of those.")
     held = f"it holds {listing([*names, *folders])}" if names or folders else "it is empty"
     return FormatError(f"there is no model in {place}: {held}. {_EXPECTED}.")
 

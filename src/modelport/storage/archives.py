@@ -22,6 +22,8 @@ from modelport.storage.spool import Spool, write
 from modelport.storage.store import Store
 
 _PAPERWORK = ("readme", "license", "licence", "notice")
+_MAIN_FILES = ("model.json", "saved_model.pb", "saved_model.pbtxt")
+_MODEL_SUFFIXES = (".pb", ".pbtxt", ".index", ".bin", ".model", ".smfb")
 
 
 class _Member(NamedTuple):
@@ -68,7 +70,7 @@ class ArchiveStore(Store):
         unwrapped = self._unwrapped()
         if not path:
             only = next(iter(unwrapped._members)) if len(unwrapped._members) == 1 else None
-            return unwrapped, only
+            return (unwrapped, only) if only else (unwrapped._around_sole_model(), None)
         path = inside(path)
         first = path.partition("/")[0]
         root = self if first in (*self.folders(), *self.names()) else unwrapped
@@ -80,6 +82,15 @@ class ArchiveStore(Store):
     def _unwrapped(self) -> ArchiveStore:
         contents = [name for name in self._members if not posixpath.basename(name).lower().startswith(_PAPERWORK)]
         return self.under(posixpath.commonpath([posixpath.dirname(name) for name in contents]) if contents else "")
+
+    def _around_sole_model(self) -> ArchiveStore:
+        """The folder of the only model, where what lies beside it, such as a package's code, is not another."""
+        folders = [posixpath.dirname(name) for name in self._members if posixpath.basename(name) in _MAIN_FILES]
+        if len(folders) != 1 or not folders[0]:
+            return self
+        beside = (name for name in self._members if not name.startswith(f"{folders[0]}/"))
+        is_alone = not any(name.endswith(_MODEL_SUFFIXES) or "shard" in name for name in beside)
+        return self.under(folders[0]) if is_alone else self
 
     def _member(self, name: str) -> _Member:
         if not self.exists(name):

@@ -23,6 +23,7 @@ from modelport.graph.ir import Node, Ref
 from modelport.graph.traversal import ordered, predecessors
 from modelport.graph.weights import Weight
 from modelport.storage import Source, Store, diagnose
+from modelport.storage.opening import IN_MEMORY
 
 LEAST_LISTED_ELEMENTS = 1024
 """Beside variables, only a constant this large is taken for a weight."""
@@ -44,7 +45,7 @@ def read_saved_model(source: Source, name: str, message: Message, options: ReadO
 
     signatures = metagraph.read_signatures(meta_graph, reader.nodes, place, options)
     asset_nodes = metagraph.asset_files(meta_graph, place, options.limits)
-    assets, warnings = _open_assets(source.store, sorted(set(asset_nodes.values())))
+    assets, warnings = _open_assets(_asset_store(source), sorted(set(asset_nodes.values())))
     nodes = reader.nodes | {node: _asset_path(node, file) for node, file in asset_nodes.items()}
     initializers = [node for node in metagraph.init_nodes(meta_graph) if not _does_nothing(nodes.get(node))]
     restored = Restored({}, {}, ())
@@ -109,6 +110,11 @@ def _open_variables(source: Source, options: ReadOptions) -> Bundle | FormatErro
         if options.on_damage is None:
             raise
         return error
+
+
+def _asset_store(source: Source) -> Store:
+    """A model that came as bytes has no folder but the one that `weights=` names."""
+    return source.weights.store if source.name == IN_MEMORY and source.weights else source.store
 
 
 def _asset_key(file: str) -> str:
