@@ -134,6 +134,16 @@ def test_a_trial_run_that_other_inputs_might_pass_is_a_warning(check):
     assert_one_each(report.warnings, ("trial run failed", "real ones"))
 
 
+def test_a_trial_run_finds_a_rank_that_the_model_does_not_give(tmp_path):
+    builder = modelport.SavedModelBuilder()
+    x = builder.placeholder("x")
+    y = builder.op("Conv2D", x, np.ones((3, 3, 1, 2), np.float32), strides=[1, 1, 1, 1], padding="SAME")
+    builder.add_signature("serving_default", {"x": x}, {"y": y})
+    builder.save(tmp_path)
+    report = modelport.check(tmp_path, threads=1, providers=["CPUExecutionProvider"])
+    assert (report.findings, report.tried) == ((), ("serving_default",))
+
+
 def test_a_trial_run_that_gives_nan(check):
     report = check(model_files(nodes=[X, node("n", "Neg", "x"), node("y", "Sqrt", "n")]))
     assert_one_each(report.warnings, ("NaN", "'y'"))

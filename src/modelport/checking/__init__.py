@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from modelport import formats
@@ -27,6 +27,8 @@ def check(
     tags: str | Collection[str] | None = None,
     ops: Mapping[str, Callable[..., Any]] | None = None,
     layers: Mapping[str, Callable[..., Any]] | None = None,
+    threads: int | None = None,
+    providers: Sequence[Any] | None = None,
     headers: Mapping[str, str] | None = None,
     fetch: Callable[[str], bytes] | None = None,
     progress: Callable[[float], None] | None = None,
@@ -39,7 +41,7 @@ def check(
     The keywords are those of `load`. With `run`, each signature is tried once, for at most `timeout` seconds.
     """
     bounds = Limits.of(limits)
-    engine_options = EngineOptions.checked(ops=ops, threads=None, providers=None, limits=bounds)
+    engine_options = EngineOptions.checked(ops=ops, threads=threads, providers=providers, limits=bounds)
     tag_set = [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
     findings = Findings(source)
     try:

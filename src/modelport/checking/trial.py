@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from modelport.engine.options import EngineOptions
 from modelport.errors import LimitError, ModelportError, UnsupportedError, listing
 from modelport.formats.package import Package
 from modelport.graph.dtypes import is_float
+from modelport.graph.ir import Signature
 from modelport.made_up import GUESSED_SIZES, MOST_VALUES, guessed_shape, made_up_inputs, made_up_record
 from modelport.model import Model
 
 _USE_REAL_INPUTS = "The made-up inputs may be the cause: try `modelport run` with real ones."
+_SHAPES_OF_UNKNOWN_RANK = ((None,), (None, None, None, 3), (None, None, None, 1), (None, None), (None, None, 3))
 
 
 def try_signatures(
@@ -27,6 +30,15 @@ def try_signatures(
     return [name for name in names if _try(model, name, text, timeout, findings)]
 
 
+def _guesses(signature: Signature, sizes: Sequence[int]) -> Iterator[tuple[Signature, int]]:
+    """An input of unknown rank is a scalar at first, and then has each of the usual shapes."""
+    yield from ((signature, size) for size in sizes)
+    if rankless := {key: spec for key, spec in signature.inputs.items() if spec.shape is None}:
+        for shape in _SHAPES_OF_UNKNOWN_RANK:
+            shaped = {key: replace(spec, shape=shape) for key, spec in rankless.items()}
+            yield replace(signature, inputs={**signature.inputs, **shaped}), sizes[0]
+
+
 def _try(model: Model, name: str, text: bytes, timeout: float | None, findings: Findings) -> bool:
     signature, place = model.signatures[name], f"signature {name!r}"
     if not signature.outputs:
@@ -34,11 +46,11 @@ def _try(model: Model, name: str, text: bytes, timeout: float | None, findings: 
     specs = signature.inputs.values()
     is_sized = all(spec.shape is not None and None not in spec.shape[1:] for spec in specs)
     failure: ModelportError | None = None
-    for size in GUESSED_SIZES[: 1 if is_sized else None]:
-        if sum(math.prod(guessed_shape(spec, size)) for spec in specs) > MOST_VALUES:
+    for guess, size in _guesses(signature, GUESSED_SIZES[: 1 if is_sized else None]):
+        if sum(math.prod(guessed_shape(spec, size)) for spec in guess.inputs.values()) > MOST_VALUES:
             continue
         try:
-            outputs = model.run(made_up_inputs(signature, size, text), name, timeout=timeout)
+            outputs = model.run(made_up_inputs(guess, size, text), name, timeout=timeout)
         except (LimitError, UnsupportedError) as error:
             failure = error
             break
