@@ -16,7 +16,7 @@ def test_texts_and_files_mix(android, tmp_path):
     assert invoke("langid", android, "Das ist ein\nguter Satz", tmp_path / "a.txt").stdout.split() == ["de", *ANSWERS]
 
 
-@pytest.mark.parametrize("block_bytes", [4, 5, 7, 2**16])
+@pytest.mark.parametrize("block_bytes", [3, 5, 7, 2**16])
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_line_ends_and_a_byte_order_mark_change_nothing(android, tmp_path, monkeypatch, block_bytes, encoding, end):
     monkeypatch.setattr(langid, "_BLOCK_BYTES", block_bytes)

@@ -39,6 +39,9 @@ def command(
 
     MODEL is Android's lang_id.model. With no other argument, or with `-`, standard input is read.
     """
+    if "numpy" not in sys.modules:
+        # The matrices are small, so further threads would only spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from modelport.langid import LanguageIdentifier
 
     files = set() if all_text else set(filter(_names_file, arguments))
@@ -77,7 +80,7 @@ def _lines(stream: io.BufferedIOBase, place: str) -> Iterator[list[bytes]]:
         raise InputError(f"{place} is UTF-16 or UTF-32 text. Save it as UTF-8")
     if block.startswith(b"\x1f\x8b"):
         raise InputError(f"{place} is gzipped. Unzip it into standard input: gunzip -c FILE | modelport langid MODEL")
-    block = block.removeprefix(codecs.BOM_UTF8)
+    block = stream.read1(_BLOCK_BYTES) if block == codecs.BOM_UTF8 else block.removeprefix(codecs.BOM_UTF8)
     unfinished, after_return = bytearray(), False
     while block:
         # A Windows line end may be cut in two by the end of a block.

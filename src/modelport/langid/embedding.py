@@ -8,7 +8,7 @@ embedding followed by a count, or zeros where no n-gram starts. A text's feature
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from string import ascii_letters
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ _MOST_FEATURES = 16
 _LONGEST_NGRAM = 16
 _WIDEST_EMBEDDING = 256
 _SEPARATOR, _OPENER = ord("$"), ord("^")
+_TO_OPENER = np.array(_SEPARATOR ^ _OPENER, np.uint32)
+_FEWEST_TO_DIVIDE = 2000
 
 
 class _Slot(NamedTuple):
@@ -78,7 +80,7 @@ class Embedder:
         self._slots = sorted(slots, key=lambda slot: slot.size)
         windowed = [slot for slot in self._slots if slot.size > 1]
         self._sizes = [slot.size for slot in windowed]
-        self._id_counts = [np.array(slot.feature.id_count, np.uint32) for slot in windowed]
+        self._id_counts = np.array([slot.feature.id_count for slot in windowed], np.uint32)[:, None]
         self._first_rows = np.array([slot.first_row for slot in windowed], np.uint32)[:, None]
         self._characters: dict[int, _Characters] = {}
         self.places = np.full((len(slots), width), -1)
@@ -92,7 +94,7 @@ class Embedder:
             sums, word_bytes = self._sum_rectangle(texts, len(texts[0]))
         else:
             sums, word_bytes = np.empty((len(texts), *self.places.shape), np.float32), np.empty(len(texts), np.intp)
-            for members, longest in rectangles(np.fromiter(map(len, texts), np.intp, len(texts))):
+            for members, longest in _groups(texts):
                 own = [texts[index] for index in members.tolist()]
                 found = self._sum_rectangle(own, longest) if longest <= RECTANGLE_AREA else self._sum_pieces(*own)
                 sums[members], word_bytes[members] = found
@@ -127,24 +129,21 @@ class Embedder:
             characters = self._tables(CODE_POINTS)
             folded = characters.folded.take(points)
         is_letter = folded != _SEPARATOR
-        opens = is_letter[1 : area + 1] > is_letter[:area]
+        caret = (is_letter[1 : area + 1] > is_letter[:area]).astype(np.uint32)
+        caret *= _TO_OPENER
         words, starts = _as_utf8(folded)
         rows = np.empty((len(self._slots), area), np.uint32)
-        keys = np.add(folded[:area], opens * np.uint8(_OPENER - _SEPARATOR), dtype=np.intp)
+        keys = (folded[:area] ^ caret).astype(np.intp)
         for row, table in zip(rows, characters.rows, strict=False):
             table.take(keys, out=row, mode="clip")
         if self._sizes:
             windowed = rows[len(characters.rows) :]
-            hashes = hash_windows(words, starts, opens, self._sizes)
-            # Division by a scalar is vectorised, and the remainder is not.
-            for row, values, id_count in zip(windowed, hashes, self._id_counts, strict=True):
-                np.floor_divide(values, id_count, out=row)
-                row *= id_count
-            np.subtract(hashes, windowed, out=windowed)
+            _remainders(hash_windows(words, starts, caret, self._sizes), self._id_counts, windowed)
             windowed += self._first_rows
             windowed *= _within_tokens(is_letter, area, self._sizes)
-        edges = starts[: area + 1 : width]
-        letters = np.add.reduce(is_letter[:area].reshape(-1, width), axis=1)
+        if area == width:
+            return rows, np.array([starts.item(area) - width + np.count_nonzero(is_letter)])
+        edges, letters = starts[: area + 1 : width], is_letter[:area].reshape(-1, width).sum(axis=1)
         return rows, edges[1:] - edges[:-1] - width + letters
 
     def _tables(self, count: int) -> _Characters:
@@ -156,6 +155,19 @@ class Embedder:
                 points[list(lowercase())] = list(lowercase().values())
             self._characters[count] = _Characters(points, singles)
         return self._characters[count]
+
+
+def _groups(texts: Sequence[str]) -> Iterator[tuple[Array, int]]:
+    """Where texts are many, scripts of one, two and three bytes go apart: the widest decides the rounds of hashing."""
+    lengths = np.fromiter(map(len, texts), np.intp, len(texts))
+    if lengths.sum() < 3 * RECTANGLE_AREA:
+        yield from rectangles(lengths)
+        return
+    sizes = np.array([len(text.encode("utf-8", "surrogatepass")) for text in texts])
+    widths = np.digitize(sizes / (lengths + 1), (1.1, 2))
+    for width in range(3):
+        places = (widths == width).nonzero()[0]
+        yield from ((places[members], longest) for members, longest in rectangles(lengths[places]))
 
 
 def _table_block(feature: Feature, embedding: Array, width: int) -> Array:
@@ -171,7 +183,7 @@ def _character_rows(slot: _Slot, points: Array) -> Array:
     feature = slot.feature
     words, starts = _as_utf8(np.append(points, points[:4]))
     if isinstance(feature, Ngrams):
-        rows = hash_windows(words, starts, np.zeros(len(points), bool), [1])[0] % feature.id_count + slot.first_row
+        rows = hash_windows(words, starts, np.zeros_like(points), [1])[0] % feature.id_count + slot.first_row
     else:
         ids = script_ids(feature.detector, points, np.diff(starts[: len(points) + 1])).astype(np.uint32)
         rows = (ids + slot.first_row) * (ids < feature.id_count)
@@ -186,6 +198,17 @@ def _as_utf8(points: Array) -> tuple[Array, Array]:
     padded = b"%b%b%b" % (bytes(4), text, bytes(4 * _LONGEST_NGRAM))
     words = np.ndarray(len(padded) - 3, "<u4", padded, strides=(1,)).copy()
     return words, (np.frombuffer(text, np.int8) >= -64).nonzero()[0]
+
+
+def _remainders(hashes: Array, divisors: Array, out: Array) -> None:
+    if hashes.size < _FEWEST_TO_DIVIDE:
+        np.remainder(hashes, divisors, out=out)
+        return
+    # More calls, but NumPy vectorises division by a scalar, and not the remainder.
+    for row, values, divisor in zip(out, hashes, divisors[:, 0], strict=True):
+        np.floor_divide(values, divisor, out=row)
+        row *= divisor
+    np.subtract(hashes, out, out=out)
 
 
 def _within_tokens(is_letter: Array, count: int, sizes: Sequence[int]) -> Array:

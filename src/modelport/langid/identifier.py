@@ -86,7 +86,7 @@ class LanguageIdentifier:
             return UNDETERMINED
         # Most answers are plain from the true softmax, which is within a step of Android's.
         row = logits[0]
-        best = row.argmax()
+        best = int(row.argmax())
         chance, threshold = 1 / float(np.add.reduce(np.exp(row - row[best]))), self._settings.thresholds[best]
         if chance > max(threshold, 0.5) + softmax.STEP:
             return self._settings.languages[best]
@@ -206,7 +206,8 @@ def _as_bytes(text: Any) -> bytes:
 
 def _decoded(texts: Sequence[Text]) -> tuple[list[str], list[int]]:
     """Each text up to its first NUL, and the places of those that are not UTF-8, which are left empty."""
-    decoded, malformed = [], []
+    decoded: list[str] = []
+    malformed = []
     for text in texts:
         if not isinstance(text, str):
             try:

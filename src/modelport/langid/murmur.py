@@ -14,8 +14,8 @@ _MULTIPLIER = 0x5BD1E995
 _MASK = 0xFFFFFFFF
 
 # NumPy is quickest with operands that are arrays already.
-_SEED32, _M, _M_LESS_1, _ONE, _THREE, _CARET, _BITS = (
-    np.array(value, np.uint32) for value in (_SEED, _MULTIPLIER, _MULTIPLIER - 1, 1, 3, ord("$") ^ ord("^"), 32)
+_SEED32, _M, _M_LESS_1, _ONE, _THREE, _BITS = (
+    np.array(value, np.uint32) for value in (_SEED, _MULTIPLIER, _MULTIPLIER - 1, 1, 3, 32)
 )
 _BY_13, _BY_15, _BY_24 = (np.array(value, np.uint32) for value in (13, 15, 24))
 
@@ -31,19 +31,18 @@ def murmur(data: bytes) -> int:
     return h ^ h >> 15
 
 
-def hash_windows(words: Array, starts: Array, opens: Array, sizes: Sequence[int]) -> Array:
+def hash_windows(words: Array, starts: Array, caret: Array, sizes: Sequence[int]) -> Array:
     """For each of the ascending `sizes`, the hash of that many characters from each position on.
 
     `words[p]` is the four bytes before byte `p` of the text, as a uint32, and `starts` the byte at which each
-    character starts. A separator is spelled `$`; one that begins a window, as `opens` marks, is hashed as `^`.
+    character starts. `caret` is XORed into the first byte of each window, so that a `$` there can stand for `^`.
     """
-    count = len(opens)
+    count = len(caret)
     before, offsets = words.take(starts), starts.astype(np.uint32)
     lengths, tails = np.empty((2, len(sizes), count), np.uint32)
     for row, size in enumerate(sizes):
         np.subtract(offsets[size : size + count], offsets[:count], out=lengths[row])
         tails[row] = before[size : size + count]
-    caret = opens * _CARET
     h = lengths ^ _SEED32
     longest = np.maximum.reduce(lengths, 1).tolist()
     for done in range(0, longest[-1] - 3, 4):

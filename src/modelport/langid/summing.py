@@ -13,7 +13,7 @@ RECTANGLE_AREA = 32768
 """Enough to hide the cost of a NumPy call, and little enough to stay in the processor's cache."""
 _FREE_PADDING = 2000
 """This much padding costs about as much as starting another rectangle."""
-_FLOATS_AT_ONCE = 64_000
+_FLOATS_AT_ONCE = 100_000
 _LONGEST_SUM = 256
 """Of rows in float32. Such sums are added up in float64."""
 _ONES = np.ones(_LONGEST_SUM, np.float32)
@@ -27,16 +27,11 @@ def sum_rows(table: Array, picks: Array) -> Array:
         for start in range(0, length, _LONGEST_SUM):
             total += sum_rows(table, picks[:, start : start + _LONGEST_SUM])
         return total.astype(np.float32)
-    ones, width = _ONES[:length], table.shape[1]
-    step = _FLOATS_AT_ONCE // (length * width) + 1
-    if count <= step:
-        few: Array = ones @ table.take(picks, 0)
-        return few
-    sums, rows = np.empty((count, width), np.float32), np.empty((length, step, width), np.float32)
-    # Transposed, many sums are one product of a vector and a wide matrix. The last block overlaps the one before.
-    for start in (*range(0, count - step, step), count - step):
-        table.take(picks[start : start + step].T, 0, rows, "clip")
-        ones.dot(rows.reshape(length, -1), out=sums[start : start + step].ravel())
+    sums = np.empty((count, table.shape[1]), np.float32)
+    step = _FLOATS_AT_ONCE // (length * table.shape[1]) + 1
+    for start in range(0, count, step):
+        # A product with ones is several times as fast as `sum` or `reduceat` along this axis.
+        np.matmul(_ONES[:length], table.take(picks[start : start + step], 0, mode="clip"), sums[start : start + step])
     return sums
 
 

@@ -91,7 +91,7 @@ def quantize(values: Array, quantization: Quantization) -> Matrix:
         stored = (np.rint(levels) + 128).clip(0, 255).astype(np.uint8)
     else:
         nibbles = np.rint((levels + 120) / 16).clip(0, 15).astype(np.uint8)
-        stored = nibbles[:, 0::2] << 4 | nibbles[:, 1::2]
+        stored = (nibbles[:, 0::2] << 4 | nibbles[:, 1::2]).astype(np.uint8)
     return Matrix(rows, cols, quantization, stored, scales)
 
 
