@@ -317,7 +317,8 @@ CASES = [
         x=random(2, 3),
     ),
     graph_case(
-        "TensorArrayV3 TensorArrayScatterV3 TensorArrayGatherV3 TensorArrayConcatV3 TensorArraySplitV3 TensorArrayReadV3",
+        "TensorArrayV3 TensorArrayScatterV3 TensorArrayGatherV3 TensorArrayConcatV3 TensorArraySplitV3 "
+        "TensorArrayReadV3",
         in_tf1(array_methods),
         x=random(3, 2),
     ),

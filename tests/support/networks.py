@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-CHANNELS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 32, 33)
+CHANNELS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 32, 33, 80, 96)
 
 
 class Network:
@@ -12,7 +12,7 @@ class Network:
     def __init__(self, seed, layers=12):
         self.seed, self.layers = seed, layers
         self.rng = np.random.default_rng(seed)
-        self.shape = (self.pick(1, 1, 2), self.pick(1, 4, 7, 8, 12), self.pick(1, 5, 8, 10), self.pick(*CHANNELS))
+        self.shape = (self.pick(1, 1, 2), self.pick(1, 4, 7, 12, 18), self.pick(1, 5, 8, 13), self.pick(*CHANNELS))
         self.image = self.numbers(*self.shape, scale=2)
 
     def build(self, x):
@@ -32,7 +32,7 @@ class Network:
         return self.rng.uniform(-scale, scale, shape).astype(np.float32)
 
     def window(self, x):
-        size = [self.pick(1, 1, 2, 3, 3, 5), self.pick(1, 2, 3, 3)]
+        size = [self.pick(1, 1, 2, 3, 3, 4, 5), self.pick(1, 2, 3, 3)]
         fits = size[0] <= x.shape[1] and size[1] <= x.shape[2]
         return size, self.pick(1, 1, 1, 2), self.pick("SAME", "VALID") if fits else "SAME"
 
