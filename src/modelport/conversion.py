@@ -74,7 +74,8 @@ def convert(
                 raise ModelportError(
                     f"the written model differs from its source, so it was discarded: {found.name!r} is off by "
                     f"{found.largest:.3g}, and {found.allowed:.3g} is allowed. Made-up inputs can cause this "
-                    "in a model that ranks or thresholds: give real ones with --input, or skip the check with --no-verify"
+                    "in a model that ranks or thresholds: give real ones with --input, or skip the check with "
+                    "--no-verify"
                 )
 
     export(model._current(), target, format, signature, input_shapes, overwrite, options, model._options, measure)

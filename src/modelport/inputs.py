@@ -14,6 +14,7 @@ from modelport.formats.package import Package
 from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import Graph, Ref, Signature, TensorSpec, shape_text
+from modelport.graph.schemas import find_schema
 from modelport.graph.signatures import choose_signature
 from modelport.graph.traversal import ordered
 from modelport.graph.types import typed_nodes
@@ -75,6 +76,10 @@ def find_tensor(graph: Graph, specs: Mapping[str, TensorSpec], name: str, role: 
             f"the model has no {role} {name!r}. Its {role}s are {_describe(specs)}; "
             f"the closest node names are {closest(str(name), graph.nodes)}"
         )
+    node = graph.nodes[ref.node]
+    schema = find_schema(node.op)
+    if schema and not any(output.is_list for output in schema.outputs) and ref.output >= len(schema.outputs):
+        raise InputError(f"node {node.name!r} ({node.op}) has no output {ref.output}")
     return ref
 
 

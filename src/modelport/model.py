@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from modelport import formats
 from modelport.engine.options import EngineOptions
@@ -22,10 +25,12 @@ from modelport.storage import open_source
 if TYPE_CHECKING:
     from modelport.engine.engine import Engine
     from modelport.engine.profiling import Timing
+    from modelport.engine.program import Program
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ModelSource: TypeAlias = PathLike | bytes | bytearray | memoryview | Mapping[str, Any] | list[Any]
 MOST_REMEMBERED_CALLS = 256
+MOST_SHORTCUTS = 8
 
 
 class Model:
@@ -35,6 +40,7 @@ class Model:
         self._package = package
         self._options = options
         self._calls: dict[tuple[Any, ...], Call] = {}
+        self._shortcuts: dict[tuple[Any, ...], tuple[tuple[str, ...], Program]] = {}
         self._started: Engine | None = None
         self._lock = threading.Lock()
 
@@ -74,17 +80,26 @@ class Model:
 
         Names are signature keys or tensor names. A run that takes over `timeout` seconds raises LimitError.
         """
-        engine = self._engine
-        named = isinstance(inputs, Mapping)
+        named = type(inputs) is dict or isinstance(inputs, Mapping)
         wanted = None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
         key = (tuple(inputs) if named else None, signature, wanted)
+        values = list(inputs.values()) if named else [inputs]
+        # A small model takes microseconds, so arrays like those of an earlier call go straight to its program.
+        form = (key, *[(x.dtype, x.shape) if type(x) is np.ndarray else None for x in values])
+        engine, shortcut = self._engine, self._shortcuts.get(form)
+        if shortcut is not None and not engine.stateful and timeout is None:
+            return dict(zip(shortcut[0], shortcut[1].run(values)))  # noqa: B905 - slower
         call = self._calls.get(key)
         if call is None:
             if len(self._calls) >= MOST_REMEMBERED_CALLS:
                 self._calls.clear()
             call = self._calls[key] = resolve_call(self._package, *key)
-        arrays = call.convert(inputs.values() if named else (inputs,))
-        return dict(zip(call.output_names, engine.run(call.request, arrays, timeout), strict=True))
+        arrays = call.convert(values)
+        results = dict(zip(call.output_names, engine.run(call.request, arrays, timeout), strict=True))
+        as_given = all(map(operator.is_, arrays, values)) and len(self._shortcuts) < MOST_SHORTCUTS
+        if as_given and (program := engine.stateless_program(call.request, arrays)):
+            self._shortcuts[form] = call.output_names, program
+        return results
 
     def _profile(
         self, inputs: Mapping[str, Any], signature: str | None, outputs: Sequence[str] | None, timeout: float | None
@@ -171,8 +186,7 @@ def load(
     bounds = Limits.of(limits)
     engine_options = EngineOptions.checked(ops=ops, threads=threads, providers=providers, limits=bounds)
     opened = open_source(source, weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds)
-    tag_set = [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
-    package = formats.read(opened, ReadOptions(limits=bounds, tags=tag_set, layers=layers or {}))
+    package = formats.read(opened, ReadOptions(limits=bounds, tags=as_tags(tags), layers=layers or {}))
     if progress:
         prefetch(package.weights.values())
     opened.progress.finish()
@@ -184,7 +198,7 @@ def load_weights(
     names: Iterable[str] | None = None,
     *,
     weights: Any = None,
-    tags: Collection[str] | None = None,
+    tags: str | Collection[str] | None = None,
     headers: Mapping[str, str] | None = None,
     fetch: Callable[[str], bytes] | None = None,
     progress: Callable[[float], None] | None = None,
@@ -193,7 +207,7 @@ def load_weights(
     """The named weights, or all of them, as read-only arrays. Only the bytes that they need are read."""
     bounds = Limits.of(limits)
     opened = open_source(source, weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds)
-    stored = formats.read(opened, ReadOptions(limits=bounds, tags=tags, weights_only=True)).weights
+    stored = formats.read(opened, ReadOptions(limits=bounds, tags=as_tags(tags), weights_only=True)).weights
     wanted = stored if names is None else [names] if isinstance(names, str) else names
     chosen = {name: find_weight(stored, name) for name in wanted}
     prefetch(chosen.values())
@@ -201,10 +215,14 @@ def load_weights(
     return {name: weight.read() for name, weight in chosen.items()}
 
 
+def as_tags(tags: str | Collection[str] | None) -> Collection[str] | None:
+    return [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
+
+
 def save_weights(
     arrays: Mapping[str, Any], path: PathLike, format: str | None = None, *, overwrite: bool = False, **options: Any
 ) -> None:
-    """Write arrays as "safetensors", "npz", "checkpoint" or "tfjs-weights", whole or not at all."""
+    """Write arrays as "safetensors", "npz", "checkpoint", "tfjs-weights" or "saft", whole or not at all."""
     from modelport.formats.editing import weights_package
     from modelport.formats.export import export
 

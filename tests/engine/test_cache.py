@@ -90,3 +90,14 @@ def test_a_cache_that_cannot_be_written_is_no_error(home):
 def test_off_means_no_folder(monkeypatch):
     monkeypatch.setenv("MODELPORT_CACHE", "off")
     assert cache.folder() is None
+
+
+def test_an_asset_that_nothing_reads_may_be_missing(home, tmp_path):
+    (tmp_path / "notes.txt").write_text("unread")
+    builder = modelport.SavedModelBuilder()
+    x = builder.placeholder("x", "float32", [])
+    builder.add_signature("serving_default", {"x": x}, {"y": x + 1})
+    builder.add_signature("path", {}, {"path": builder.asset(tmp_path / "notes.txt")})
+    builder.save(tmp_path / "model")
+    (tmp_path / "model/assets/notes.txt").unlink()
+    assert modelport.load(tmp_path / "model").run(1)["y"] == 2

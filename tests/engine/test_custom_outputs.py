@@ -75,3 +75,18 @@ def test_outputs_whose_places_are_unknown_are_refused(write, read, outputs):
 def test_results_that_were_not_declared_are_not_taken_for_one(near, count):
     with pytest.raises(modelport.InputError, match=f"gave {count} results.*outputs="):
         modelport.load(frozen(["n:high:0"]), ops={"Near": near}).run([10])
+
+
+def test_minus_one_is_a_free_dimension_in_a_declared_shape():
+    assert run(frozen(["n:high:0"]), {"low": "float32", "high": ("float32", [-1])}) == 11
+
+
+@pytest.mark.parametrize("entry", [5, (abs,), (abs, "flaot"), (abs, 2), (abs, [("float32", ["n"])])])
+def test_a_misdeclared_op_is_the_callers_fault(entry):
+    with pytest.raises(modelport.InputError, match="outputs"):
+        modelport.load(frozen(["n:high:0"]), ops={"Near": entry}).run([10])
+
+
+def test_register_op_needs_a_name():
+    with pytest.raises(modelport.InputError, match="name"):
+        modelport.register_op(abs)

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import modelport
-from modelport import FormatError, InputError, LimitError, UnsupportedError
+from modelport import InputError, LimitError, UnsupportedError
 from modelport.engine.variants import MOST_EXACT
 from support.graphs import graph_bytes, graph_model, placeholder, save_accumulator
 
@@ -116,7 +116,7 @@ def test_a_failure_names_the_models_own_node(earlier_shapes):
 
 
 def test_an_output_that_a_node_lacks_is_named():
-    with pytest.raises(FormatError, match=r"'sum' \(AddV2\) has no output 3"):
+    with pytest.raises(InputError, match=r"'sum' \(AddV2\) has no output 3"):
         graph_model(two_steps).run({"x": [[1, 2]], "bias": 0}, outputs=["sum:3"])
 
 
@@ -156,7 +156,8 @@ def accumulator(tmp_path_factory):
 
 def test_state_lasts_across_signatures_until_reset(accumulator):
     model = modelport.load(accumulator)
-    assert model.run({}, "peek")["total"].tolist() == [1, 2]
+    for _ in range(2):  # The second call takes the shortcut, which the assignment must then close.
+        assert model.run({}, "peek")["total"].tolist() == [1, 2]
     model.run([1, 1])["total"][:] = 99
     assert model.run({}, "peek")["total"].tolist() == [2, 3]
     assert pickle.loads(pickle.dumps(model)).run([1, 1])["total"].tolist() == [3, 4]

@@ -229,3 +229,11 @@ def test_hard_swish_goes_into_its_convolution_where_the_runtime_allows():
 
     fused = block_size() and fuses_hard_swish(block_size())
     assert tuned(function, X.shape, for_onnx_runtime=True)["Mul"] == (0 if fused else 1)
+
+
+@pytest.mark.parametrize(("size", "padding"), [(3, "SAME"), (4, "SAME"), (3, "VALID")])
+def test_a_convolution_to_few_channels_as_a_transposed_one(size, padding):
+    def function(x):
+        return conv(tf.tanh(conv(x, 21)), 2, size, padding=padding) + weights(2)
+
+    assert tuned(function, X.shape, for_onnx_runtime=True)["ConvTranspose"] == (1 if block_size() else 0)

@@ -176,3 +176,4 @@ def test_a_model_given_as_bytes_takes_its_assets_from_the_folder_of_its_weights(
     builder.save(tmp_path / "model")
     model = modelport.load((tmp_path / "model/saved_model.pb").read_bytes(), weights=tmp_path / "model")
     assert model.run(["b", "z"])["id"].tolist() == [1, -1]
+    assert modelport.load_weights(tmp_path / "model", tags="serve") == {"unknown": -1}

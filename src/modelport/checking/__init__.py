@@ -14,7 +14,7 @@ from modelport.engine.options import EngineOptions
 from modelport.errors import ModelportError
 from modelport.formats.package import ReadOptions
 from modelport.limits import Limits
-from modelport.model import ModelSource
+from modelport.model import ModelSource, as_tags
 from modelport.storage import open_source
 
 __all__ = ["Report", "check"]
@@ -42,11 +42,10 @@ def check(
     """
     bounds = Limits.of(limits)
     engine_options = EngineOptions.checked(ops=ops, threads=threads, providers=providers, limits=bounds)
-    tag_set = [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
     findings = Findings(source)
     try:
         opened = open_source(source, weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds)
-        options = ReadOptions(limits=bounds, tags=tag_set, layers=layers or {}, on_damage=findings.caught)
+        options = ReadOptions(limits=bounds, tags=as_tags(tags), layers=layers or {}, on_damage=findings.caught)
         package = formats.read(opened, options)
     except ModelportError as error:
         findings.caught(error)

@@ -59,14 +59,17 @@ def key_of(*parts: object) -> str:
 
 
 def digest_of(graph: Graph, request: Request) -> str:
-    """Of all that the request needs of the graph, the contents of its weights included."""
+    """Of all that the request needs of the graph, the contents of its weights included.
+
+    Assets are left unread: they only fill tables, and a program with a table is never stored.
+    """
     nodes = reachable(graph, request.roots(), set(request.feeds))
     functions = [(f.name, f.inputs, f.outputs, f.control_outputs, len(f.nodes)) for f in graph.functions.values()]
     opened = {resource_name(node) for node in nodes if node.op in ("VarHandleOp", "VariableV2")}
     variables = {name: weight for name, weight in graph.variables.items() if name in opened}
-    weights = [*(node.attrs.get("value") for node in nodes), *variables.values(), *graph.assets.values()]
+    weights = [*(node.attrs.get("value") for node in nodes), *variables.values()]
     prefetch(weight for weight in weights if isinstance(weight, Weight))
-    return key_of(request, nodes, functions, variables, graph.assets)
+    return key_of(request, nodes, functions, variables)
 
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:

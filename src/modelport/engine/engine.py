@@ -42,7 +42,7 @@ class Engine:
         self._mutable: dict[str, None] = {}
         """The variables that some request assigns. To programs, all others are constants."""
         self._assigned: dict[str, Array] = {}
-        self._stateful = False
+        self.stateful = False
         self._variants: dict[tuple[Request, tuple[str, ...]], Variants] = {}
         self._digests: dict[tuple[Graph, Request], str] = {}
         self._compiling = threading.RLock()
@@ -53,13 +53,18 @@ class Engine:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         if not self._initialized:
             self.initialize(timeout)
-        if not self._stateful:
+        if not self.stateful:
             program = self._program(request, (), arrays)
-            if not self._stateful:  # Compiling may have shown otherwise.
+            if not self.stateful:  # Compiling may have shown otherwise.
                 return program.run(arrays, timeout)
         with self._state_lock:
             self.initialize(timeout)
             return self._run_with_state(request, arrays, timeout)
+
+    def stateless_program(self, request: Request, arrays: Sequence[Array]) -> Program | None:
+        """The program that has just run these arrays, if it serves all of their shapes until `stateful` is set."""
+        variants = None if self.stateful else self._variants.get((request, ()))
+        return variants.exact.get(key_of(arrays)) if variants else None
 
     def reset(self) -> None:
         with self._state_lock:
@@ -90,7 +95,7 @@ class Engine:
                 if assigned := {name: Weight.of(name, array) for name, array in values}:
                     graph = replace(graph, variables={**graph.variables, **assigned})
             self.graph = graph
-            self._stateful |= any(table.mutable for table in self._tables.values())
+            self.stateful |= any(table.mutable for table in self._tables.values())
             self._initialized = True
 
     def trace(
@@ -168,7 +173,7 @@ class Engine:
 
     def _build(self, request: Request, variables: tuple[str, ...], feeds: Sequence[Feed], deferring: bool) -> Program:
         program = self.compile(request, feeds, variables, deferring=deferring)
-        self._stateful |= bool(program.assigns) or any(table.mutable for table in self._tables.values())
+        self.stateful |= bool(program.assigns) or any(table.mutable for table in self._tables.values())
         return program
 
     def _resources(self, request: Request) -> set[str]:

@@ -70,14 +70,14 @@ class Session:
             )
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise self._explain(error, UnsupportedError) from error
+        # Past the Python wrapper, whose checks take as long as a small model does and cannot fail here.
+        self._run = getattr(self.runtime, "_sess", self.runtime).run
         self._inputs = [value.name for value in self.runtime.get_inputs()]
         self._outputs = [value.name for value in self.runtime.get_outputs()]
 
     def run(self, arrays: Sequence[Array], control: onnxruntime.RunOptions | None = None) -> list[Array]:
         try:
-            results: list[Array] = self.runtime.run(
-                self._outputs, dict(zip(self._inputs, arrays, strict=True)), control
-            )
+            results: list[Array] = self._run(self._outputs, dict(zip(self._inputs, arrays)), control)  # noqa: B905 - slower
         except Exception as error:
             raise self._explain(error, InputError) from error
         return results

@@ -25,8 +25,8 @@ class Weight:
     """Shared by the weights of one remote model: downloads several of them in parallel."""
 
     @classmethod
-    def of(cls, name: str, array: Array) -> Weight:
-        return cls(name, array.dtype, array.shape, lambda: array)
+    def of(cls, name: str, array: Array, stored_bytes: int | None = None, quantization: str | None = None) -> Weight:
+        return cls(name, array.dtype, array.shape, lambda: array, stored_bytes, quantization)
 
     @property
     def size(self) -> int:
@@ -43,7 +43,7 @@ class Weight:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The files may not exist where the pickle is opened.
-        return Weight.of, (self.name, self.read())
+        return Weight.of, (self.name, self.read(), self.stored_bytes, self.quantization)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -90,7 +90,10 @@ def _facts(declared: Any, schema: OpSchema | None, inputs: Sequence[Any], attrs:
     if isinstance(declared, Mapping):
         declared = list(declared.values())
     if declared is not None:
-        return [_fact(entry) for entry in (declared if isinstance(declared, list) else _entries(declared))]
+        try:
+            return [_fact(entry) for entry in (declared if isinstance(declared, list) else _entries(declared))]
+        except (TypeError, ValueError):
+            raise InputError(f"outputs= must give each result as a dtype or (dtype, shape), not {declared!r}") from None
     types = schema.output_types(attrs) if schema else [None]
     if not inputs and any(dtype is None for dtype in types):
         raise UnsupportedError("a custom op without inputs must declare its outputs=")
@@ -111,4 +114,5 @@ def _fact(entry: Any) -> Fact:
         entry = entry.dtype, entry.shape
     spelling, shape = entry if isinstance(entry, tuple | list) else (entry, None)
     dtype = STRING if isinstance(spelling, str) and spelling == "string" else np.dtype(spelling)
-    return Fact(STRING if dtype.kind in "SU" else dtype, None if shape is None else tuple(shape))
+    sizes = None if shape is None else tuple(None if size in (None, -1) else int(size) for size in shape)
+    return Fact(STRING if dtype.kind in "SU" else dtype, sizes)

@@ -1,4 +1,4 @@
-"""Spells other convolutions as plain two-dimensional ones, the only kind that has blocked kernels."""
+"""Respells convolutions as the kind that is fastest: mostly plain two-dimensional ones, which have blocked kernels."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from modelport.engine.tuning.convolutions import constant_parameters
 from modelport.engine.tuning.rewriter import Replacement, Rewriter, rule
 from modelport.ops.values import Step
 
+_FEW_OUTPUTS = 4
+_MANY_INPUTS = 16
 _MOST_WASTE = 2
 """How many times as many multiplications may be done, the added ones being by zero."""
 
@@ -23,6 +25,8 @@ def transposed_as_subpixel(r: Rewriter, step: Step) -> Replacement:
     if None in (*shape[2:], *x.dims[2:]) or stride != across or max(step.attrs.get("dilations", [1])) > 1:
         return None
     inputs, outputs, *kernel = weights.shape
+    if outputs * stride**2 <= _FEW_OUTPUTS:
+        return None
     taps = [-(-size // stride) for size in kernel]
     if np.prod(taps) * stride**2 > _MOST_WASTE * np.prod(kernel) or {"auto_pad", "output_shape"} & step.attrs.keys():
         return None
@@ -69,4 +73,21 @@ def volume_as_images(r: Rewriter, step: Step) -> Replacement:
     return b.transpose(b.reshape(y, [batch, depth, outputs, *plane]), [0, 2, 1, 3, 4])
 
 
-RULES = (transposed_as_subpixel, volume_as_images)
+@rule("Conv")
+def few_outputs_as_transposed(r: Rewriter, step: Step) -> Replacement:
+    """A last layer of one to four channels would fill a block with zeros. ConvTranspose is one matrix product."""
+    parameters = constant_parameters(step)
+    if parameters is None or parameters[1].ndim != 4 or parameters[0].static_shape is None:
+        return None
+    x, weights, bias = parameters
+    outputs, inputs, *kernel = weights.shape
+    plain = max([step.attrs.get("group", 1), *step.attrs.get("strides", ()), *step.attrs.get("dilations", ())]) == 1
+    crops = [size - 1 - pad for size, pad in zip(kernel * 2, step.attrs.get("pads", [0] * 4), strict=True)]
+    if outputs > _FEW_OUTPUTS or inputs < _MANY_INPUTS or not plain or "auto_pad" in step.attrs:
+        return None
+    if kernel == [1, 1] or min(crops) < 0 or not step.outputs[0].size:
+        return None
+    return r.b.emit("ConvTranspose", x, weights.transpose(1, 0, 2, 3)[:, :, ::-1, ::-1], bias, pads=crops)
+
+
+RULES = (transposed_as_subpixel, few_outputs_as_transposed, volume_as_images)
