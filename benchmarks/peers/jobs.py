@@ -23,7 +23,7 @@ class Job:
     signature: str
     inputs: dict[str, np.ndarray]
     outputs: list[str]
-    is_cnn: bool
+    ops: set[str]
     folder: Path
 
     @classmethod
@@ -38,8 +38,11 @@ class Job:
         if batch:
             inputs = {key: np.resize(value, (batch, *value.shape[1:])) for key, value in inputs.items()}
         ops = set(model.summary()["ops"])
-        is_cnn = bool(ops & CONVOLUTIONS) and not ops & CONTROL_FLOW
-        return cls(case, name, inputs, list(model.signatures[name].outputs), is_cnn, work / f"{case.name}-{batch or 1}")
+        return cls(case, name, inputs, list(model.signatures[name].outputs), ops, work / f"{case.name}-{batch or 1}")
+
+    @property
+    def is_cnn(self) -> bool:
+        return bool(self.ops & CONVOLUTIONS) and not self.ops & CONTROL_FLOW
 
     def model(self, threads: int | None = None) -> modelport.Model:
         return modelport.load(self.case.model, tags=self.case.spec.get("tags"), threads=threads)
@@ -69,7 +72,12 @@ class Job:
         modelport writes it, but tunes nothing in it: each peer applies its own optimizer.
         """
         path = self.export("plain.pb", "graphdef")
-        return path, [f"{key}:0" for key in self.inputs], [f"{key}:0" for key in self.outputs]
+        written = modelport.load(path).signatures["serving_default"]
+        inputs, outputs = (
+            [specs[key].name for key in keys]
+            for specs, keys in ((written.inputs, self.inputs), (written.outputs, self.outputs))
+        )
+        return path, inputs, outputs
 
     def onnx(self) -> Path:
         return self.made("tf2onnx.onnx", lambda path: apart(to_onnx, path, *self.plain_graph()))

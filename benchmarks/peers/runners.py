@@ -28,9 +28,11 @@ def tensorflow(job: Job, threads: int) -> Call:
     session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
     with session.graph.as_default():
         try:
+            if any("Table" in op for op in job.ops) and job.case.spec["format"] == "savedmodel":
+                raise RuntimeError("its tables need their initializer")
             path, inputs, outputs = job.plain_graph()
             tf.import_graph_def(tf.compat.v1.GraphDef.FromString(path.read_bytes()), name="")
-        except RuntimeError:  # State and tables have no frozen form.
+        except RuntimeError:  # State and tables are better served by a SavedModel.
             own = job.case.spec["format"] == "savedmodel"
             path = job.case.model if own else job.export("saved_model", "savedmodel")
             meta = tf.compat.v1.saved_model.load(session, job.case.spec.get("tags", ["serve"]), str(path))
@@ -90,6 +92,8 @@ def tfjs_wasm(job: Job, repeat: int) -> tuple[list[np.ndarray], list[float]]:
     """The outputs and the seconds of each run, timed inside Node, where the wasm backend has one thread."""
     from record.record import run_tfjs
 
+    if "Conv3D" in job.ops:
+        raise RuntimeError("it needs half a minute for one run of a 3-D network")
     if job.case.spec["format"] == "tfjs-graph":  # As it was shipped.
         specs = job.model().signatures[job.signature]
         inputs = {specs.inputs[key].name.removesuffix(":0"): value for key, value in job.inputs.items()}

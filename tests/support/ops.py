@@ -158,7 +158,8 @@ def assert_same(result, expected, tolerance=None, label=""):
     expected = np.asarray(expected, object if isinstance(expected, bytes) else None)
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape), label
     if expected.dtype.name not in TOLERANCES:
-        assert result.tolist() == expected.tolist(), f"{label}: {result.tolist()!s:.300} is not {expected.tolist()!s:.300}"
+        found, wanted = result.tolist(), expected.tolist()
+        assert found == wanted, f"{label}: {found!s:.300} is not {wanted!s:.300}"
         return
     relative = tolerance or TOLERANCES[expected.dtype.name]
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64

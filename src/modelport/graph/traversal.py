@@ -7,7 +7,7 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from modelport.errors import FormatError, listing
-from modelport.graph.ir import FunctionRef, Graph, Node, Ref
+from modelport.graph.ir import Function, FunctionRef, Graph, Node, Ref
 from modelport.limits import Limits
 
 
@@ -99,6 +99,20 @@ def enforce_expansion(graph: Graph, nodes: Iterable[Node], limits: Limits) -> No
             sizes[name] = min(len(graph.functions[name].nodes) + sum(sizes[called] for called in calls[name]), 10**18)
     total = sum(1 + sum(sizes.get(name, 0) for name in called_functions(node)) for node in nodes)
     limits.enforce("expanded_nodes", total, "the nodes after expanding every call")
+
+
+def passed_through(body: Function) -> set[int]:
+    """The positions of the loop variables that `body` returns as they came."""
+
+    def source(ref: Ref) -> Ref:
+        for _ in body.nodes:  # Bounded, because a damaged graph may have a cycle.
+            node = body.nodes.get(ref.node)
+            if node is None or node.op != "Identity" or not node.inputs:
+                break
+            ref = node.inputs[0]
+        return ref
+
+    return {i for i, (name, ref) in enumerate(zip(body.inputs, body.outputs, strict=True)) if source(ref) == Ref(name)}
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

@@ -13,7 +13,7 @@ from modelport.graph.frames import make_functional
 from modelport.graph.inlining import inline_calls
 from modelport.graph.ir import Function, FunctionRef, Graph, Node, Ref, Signature, TensorSpec, map_nodes, resource_name
 from modelport.graph.pruning import prune
-from modelport.graph.traversal import ordered
+from modelport.graph.traversal import ordered, passed_through
 from modelport.graph.types import with_types
 from modelport.ops.inference import infer_facts
 
@@ -62,7 +62,7 @@ def flat_draft(graph: Graph, signatures: Mapping[str, Signature], target: str) -
     graph = make_functional(graph, [*draft.inputs(), *draft.outputs()], graph.initializers)
     graph = prune(inline_calls(graph), signatures)
     refuse_foreign_ops(graph, target)
-    graph = with_types(map_nodes(graph, _with_shared_name))
+    graph = with_types(map_nodes(_with_invariants_forwarded(graph), _with_shared_name))
     draft = _with_shapes(replace(draft, graph=graph))
     draft = draft.renamed(_valid_names(draft.graph.nodes))
     return replace(draft, graph=_with_valid_functions(draft.graph))
@@ -90,6 +90,30 @@ def group_initializers(draft: Draft, name: str) -> dict[str, Node]:
         previous = (initializer,)
     nodes[name] = Node(name, "NoOp", control=initializers)
     return nodes
+
+
+def _with_invariants_forwarded(graph: Graph) -> Graph:
+    """What a stateful loop only passes through is read from before it, with a control edge from the loop.
+
+    Grappler makes the first change itself, after dropping the control edge that the data edge made redundant.
+    """
+
+    def forwarded(nodes: Mapping[str, Node]) -> dict[str, Node]:
+        sources = {
+            Ref(loop.name, index): loop.inputs[index]
+            for loop in nodes.values()
+            if loop.op == "While" and len(loop.inputs) == len((body := graph.functions[loop.attrs["body"].name]).inputs)
+            for index in passed_through(body)
+        }
+        changed = dict(nodes)
+        for node in nodes.values():
+            if loops := [ref.node for ref in node.inputs if ref in sources]:
+                inputs = tuple(sources.get(ref, ref) for ref in node.inputs)
+                changed[node.name] = replace(node, inputs=inputs, control=tuple(dict.fromkeys((*node.control, *loops))))
+        return changed
+
+    functions = {name: replace(f, nodes=forwarded(f.nodes)) for name, f in graph.functions.items()}
+    return replace(graph, nodes=forwarded(graph.nodes), functions=functions)
 
 
 def _with_shared_name(node: Node) -> Node:

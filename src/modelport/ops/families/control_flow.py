@@ -8,7 +8,8 @@ from typing import Any
 
 from modelport.errors import InputError, UnsupportedError
 from modelport.graph.dtypes import BOOL, STRING
-from modelport.graph.ir import Function, FunctionRef, Ref, Shape
+from modelport.graph.ir import FunctionRef, Shape
+from modelport.graph.traversal import passed_through
 from modelport.ops.blocks import Iteration, join_branches, repeat
 from modelport.ops.builder import Builder
 from modelport.ops.registry import op
@@ -132,7 +133,7 @@ def while_(b: Builder, arguments: list[Any], *, cond: FunctionRef, body: Functio
     start = to_bool(b, lowering.call(cond, arguments)[0])
     if start.const is not None and not start.const.all():
         return arguments
-    unchanged = _passed_through(lowering.graph.functions[body.name])
+    unchanged = passed_through(lowering.graph.functions[body.name])
     varying = [i for i, value in enumerate(arguments) if i not in unchanged and not isinstance(value, Resource)]
     varying += [i for i, value in enumerate(arguments) if i not in unchanged and lowering.contents(value) is not value]
     loop = _Loop(b, cond, body, arguments, {slot: lowering.contents(arguments[slot]) for slot in varying})
@@ -147,18 +148,6 @@ def while_(b: Builder, arguments: list[Any], *, cond: FunctionRef, body: Functio
         return arguments
     lowering.variables = before | {slot: value for slot, value in results.items() if isinstance(slot, str)}
     return [results.get(slot, value) for slot, value in enumerate(arguments)]
-
-
-def _passed_through(body: Function) -> set[int]:
-    def source(ref: Ref) -> Ref:
-        for _ in body.nodes:  # Bounded, because a damaged graph may have a cycle.
-            node = body.nodes.get(ref.node)
-            if node is None or node.op != "Identity" or not node.inputs:
-                break
-            ref = node.inputs[0]
-        return ref
-
-    return {i for i, (name, ref) in enumerate(zip(body.inputs, body.outputs, strict=True)) if source(ref) == Ref(name)}
 
 
 @dataclass
