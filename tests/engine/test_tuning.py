@@ -77,6 +77,18 @@ STANDARD = {
     "into a transposed convolution": (lambda x: batch_norm(upsample(x)), f"{AROUND} ConvTranspose"),
     "input scale": (lambda x: conv(conv(tf.tanh(conv(x)) * weights(16), groups=2)), f"{AROUND} Conv Tanh Conv Conv"),
     "padding": (lambda x: conv(tf.pad(conv(x), [[0, 0], [0, 1], [2, 0], [0, 0]]), stride=2), f"{AROUND} Conv Conv"),
+    "batch norm before a convolution": (
+        lambda x: conv(batch_norm(tf.tanh(conv(x)))),
+        f"{AROUND} Conv Tanh Add Conv",
+    ),
+    "pooling before a positive scale": (
+        lambda x: conv(tf.nn.max_pool2d(tf.tanh(conv(x)) * (weights(16) + 1), 3, 2, "SAME")),
+        f"{AROUND} Conv Tanh MaxPool Conv",
+    ),
+    "not before a negative one": (
+        lambda x: conv(tf.nn.max_pool2d(tf.tanh(conv(x)) * weights(16), 3, 2, "SAME")),
+        f"{AROUND} Conv Tanh Mul MaxPool Conv",
+    ),
     "not padding with ones": (
         lambda x: conv(tf.pad(conv(x), [[0, 0], [1, 1], [0, 0], [0, 0]], constant_values=1)),
         f"{AROUND} Conv Pad Conv",
@@ -193,7 +205,8 @@ def test_a_photo_is_neither_transposed_nor_broadcast_pixel_by_pixel(function, ex
 @pytest.mark.parametrize(("size", "padding"), [(3, "SAME"), (3, "VALID"), (4, "SAME"), (5, "SAME"), (5, "VALID")])
 def test_winograd(size, padding):
     def function(x):
-        return conv(tf.tanh(conv(tf.tile(x, [1, 3, 2, 1])[:, 1:], 61)), 67, size, padding=padding)
+        y = conv(tf.tanh(conv(tf.tile(x, [1, 3, 2, 1])[:, 1:], 61)), 67, size, padding=padding)
+        return tf.nn.max_pool2d(tf.nn.relu(y), 2, 1, "SAME")
 
     for shape in (X.shape, (None, 6, 8, 3)):
         assert tuned(function, shape, for_onnx_runtime=True)["MatMul"] == (2 if block_size() else 0)

@@ -29,7 +29,7 @@ def _slice(x: Array, starts: Array, ends: Array, axes: Array | None = None, step
     for i, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
         axis = i if axes is None else axes[i]
         index[axis] = onnx_slice(start, end, 1 if steps is None else int(steps[i]), x.shape[axis])
-    return x[tuple(index)]
+    return np.asarray(x[tuple(index)])
 
 
 def _divide(x: Array, y: Array) -> Array:

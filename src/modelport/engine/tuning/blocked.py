@@ -186,8 +186,8 @@ class _Converter:
         plain = max([*step.attrs.get("strides", ()), *step.attrs.get("dilations", ()), 1]) == 1
         if height is None or width is None or None in x.dims[2:] or not plain or "auto_pad" in step.attrs:
             return None
-        method = Winograd(padded(padded(weights, 0, self.size), 1, self.size), self.size, height, width)
-        if not method.pays():
+        method = Winograd.best(padded(padded(weights, 0, self.size), 1, self.size), self.size, height, width)
+        if method is None:
             return None
         b, (top, left, _, right) = self.b, step.attrs.get("pads", [0] * 4)
         weights, bias = method.parameters(padded(bias, 0, self.size))
@@ -318,7 +318,12 @@ class _Converter:
     def pool(self, step: Step) -> Value | None:
         if len(step.outputs) > 1 or step.attrs.get("ceil_mode") or max(step.attrs.get("dilations", [1])) > 1:
             return None
-        return self.kernel(step.op, [self.twins[operands(step)[0]]], step.outputs[0], **step.attrs)
+        x = operands(step)[0]
+        last = self.twins[x].step
+        if step.op == "MaxPool" and last is not None and last.op == "Relu" and self.uses[x] == 1:
+            # A Relu that found no convolution to join is cheaper on the smaller image.
+            return self.b.emit("Relu", self.kernel(step.op, last.inputs, step.outputs[0], **step.attrs))
+        return self.kernel(step.op, [self.twins[x]], step.outputs[0], **step.attrs)
 
     def concat(self, step: Step) -> Value | None:
         parts = operands(step)

@@ -8,6 +8,7 @@ from modelport.engine.tuning.rewriter import Replacement, Rewriter, operands, pe
 from modelport.graph.dtypes import FLOAT32, Array
 from modelport.ops.values import Step, Value
 
+_LEAST_DIVISOR = 1e-6
 _LARGEST_COPIED = 1 << 24
 """Scaling weights copies them, which the mapped matrices of a large model are better without."""
 
@@ -87,6 +88,31 @@ def fold_input_scale(r: Rewriter, step: Step) -> Replacement:
 
 
 @rule("Conv")
+def offset_before_scale(r: Rewriter, step: Step) -> Replacement:
+    """A batch normalization before a convolution, as `(x + b / a) * a`, so that the scale folds."""
+    shifted = with_constant(addition) if (addition := r.only_use_of(step.inputs[0], "Add")) else None
+    scaled = with_constant(product) if shifted and (product := r.only_use_of(shifted[0], "Mul")) else None
+    if shifted is None or scaled is None or constant_parameters(step) is None:
+        return None
+    if per_channel(scaled[1], scaled[0]) is None or not (abs(scaled[1]) > _LEAST_DIVISOR).all():
+        return None
+    return r.b.emit("Conv", (scaled[0] + shifted[1] / scaled[1]) * scaled[1], *step.inputs[1:], **step.attrs)
+
+
+@rule("MaxPool")
+def pool_before_scaling(r: Rewriter, step: Step) -> Replacement:
+    """An offset or a positive scale keeps the order of a channel's values, and costs less on the smaller image."""
+    earlier = r.only_use_of(step.inputs[0], "Add", "Mul")
+    if earlier is None or len(step.outputs) > 1 or (found := with_constant(earlier)) is None:
+        return None
+    x, constant = found
+    rising = np.isfinite(constant).all() and (earlier.op == "Add" or (constant > 0).all())
+    if not rising or per_channel(constant, x) is None:
+        return None
+    return r.b.emit(earlier.op, r.b.emit("MaxPool", x, **step.attrs), constant)
+
+
+@rule("Conv")
 def fold_padding(r: Rewriter, step: Step) -> Replacement:
     transpose = r.made_by(step.inputs[0], "Transpose")
     padding = r.made_by((transpose or step).inputs[0], "Pad")
@@ -149,6 +175,8 @@ RULES = (
     batch_norm_as_affine,
     fold_into_convolution,
     fold_input_scale,
+    offset_before_scale,
+    pool_before_scaling,
     fold_padding,
     fold_into_matrix,
     merge_offsets,
