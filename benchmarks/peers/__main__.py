@@ -47,7 +47,7 @@ def main() -> None:
     cnns, kinds, rest, batches = {}, {}, {}, {}
     for name, case in cases.items():
         job = Job.of(case, arguments.work)
-        group = cnns if job.is_cnn else kinds if name in OTHER_KINDS else rest
+        group = kinds if name in OTHER_KINDS else cnns if job.is_cnn else rest
         label = f"{name} ({OTHER_KINDS[name]})" if group is kinds else name
         group[label] = times = timing.measure(job, ["TensorFlow"] if group is rest else report.PEERS, threads=1)
         print(name, {runtime: round(seconds * 1000, 3) for runtime, seconds in times.items()}, file=sys.stderr)

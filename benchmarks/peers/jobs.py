@@ -72,7 +72,7 @@ class Job:
         modelport writes it, but tunes nothing in it: each peer applies its own optimizer.
         """
         path = self.export("plain.pb", "graphdef")
-        written = modelport.load(path).signatures["serving_default"]
+        (written,) = modelport.load(path).signatures.values()
         inputs, outputs = (
             [specs[key].name for key in keys]
             for specs, keys in ((written.inputs, self.inputs), (written.outputs, self.outputs))
