@@ -14,7 +14,7 @@ import numpy as np
 from modelport import formats
 from modelport.engine.options import EngineOptions
 from modelport.errors import UnsupportedError
-from modelport.formats.package import Package, ReadOptions
+from modelport.formats.package import Package, ReadOptions, as_tags
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import Signature
 from modelport.graph.weights import WeightArrays, find_weight, prefetch
@@ -213,10 +213,6 @@ def load_weights(
     prefetch(chosen.values())
     opened.progress.finish()
     return {name: weight.read() for name, weight in chosen.items()}
-
-
-def as_tags(tags: str | Collection[str] | None) -> Collection[str] | None:
-    return [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
 
 
 def save_weights(

@@ -12,9 +12,9 @@ from modelport.checking.structure import check_edges, check_ops
 from modelport.checking.trial import try_signatures
 from modelport.engine.options import EngineOptions
 from modelport.errors import ModelportError
-from modelport.formats.package import ReadOptions
+from modelport.formats.package import ReadOptions, as_tags
 from modelport.limits import Limits
-from modelport.model import ModelSource, as_tags
+from modelport.model import ModelSource
 from modelport.storage import open_source
 
 __all__ = ["Report", "check"]

@@ -14,7 +14,7 @@ from modelport.cli.inputs import input_options, read_inputs
 from modelport.cli.options import Loading, json_option, loading_options
 from modelport.cli.terminal import byte_size, note, print_json, say
 from modelport.errors import printable
-from modelport.formats import WRITERS
+from modelport.formats import WRITERS, format_by_suffix
 
 if TYPE_CHECKING:
     from modelport.conversion import Report
@@ -88,7 +88,7 @@ def command(
     """
     from modelport.conversion import convert
 
-    format = format or next((name for name, w in WRITERS.items() if w.suffix == target.suffix.lower() != ""), None)
+    format = format or format_by_suffix(target.suffix)
     if format is None:
         raise click.UsageError(f"the name {target.name!r} does not say which format to write: add --to FORMAT")
     model = loading.load(source)

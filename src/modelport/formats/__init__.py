@@ -45,6 +45,10 @@ WRITERS = {
 }
 
 
+def format_by_suffix(suffix: str) -> str | None:
+    return next((name for name, writer in WRITERS.items() if suffix and writer.suffix == suffix.lower()), None)
+
+
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """A graph is a great many objects that all survive, and Python would search them for cycles again and again."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from modelport.engine.options import EngineOptions
 from modelport.errors import InputError, UnsupportedError, listing
-from modelport.formats import WRITERS
+from modelport.formats import WRITERS, format_by_suffix
 from modelport.formats.editing import with_input_shapes
 from modelport.formats.package import Package
 from modelport.graph.signatures import choose_signature
@@ -20,11 +20,8 @@ from modelport.storage.output import atomic_output
 
 
 def choose_format(path: Path, format: str | None) -> str:
-    if format is None:
-        by_suffix = {writer.suffix: name for name, writer in WRITERS.items() if writer.suffix}
-        if path.suffix.lower() not in by_suffix:
-            raise InputError(f"the name {path.name!r} does not say which format to write: choose {listing(WRITERS)}")
-        return by_suffix[path.suffix.lower()]
+    if format is None and (format := format_by_suffix(path.suffix)) is None:
+        raise InputError(f"the name {path.name!r} does not say which format to write: choose {listing(WRITERS)}")
     if format not in WRITERS:
         raise InputError(f"there is no format {format!r} to write: choose {listing(WRITERS)}")
     return format

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 from modelport.graph.ir import Graph, Signature
 from modelport.graph.weights import Weight
@@ -25,6 +25,14 @@ class ReadOptions:
         if self.on_damage is None:
             raise error
         self.on_damage(error)
+
+
+@overload
+def as_tags(tags: str | Collection[str]) -> Collection[str]: ...
+@overload
+def as_tags(tags: None) -> None: ...
+def as_tags(tags: str | Collection[str] | None) -> Collection[str] | None:
+    return [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags
 
 
 @dataclass(frozen=True)

@@ -108,16 +108,11 @@ class Rewriter:
             self._uses[new] += self._uses.pop(old, 0)
         released = [step]
         for dead in released:
-            for value in filter(_is_given, dead.inputs):
-                assert value is not None
+            for value in operands(dead):
                 self._uses[value] -= 1
                 maker = value.step
                 if maker and not maker.effect and not maker.blocks and not any(self._uses[v] for v in maker.outputs):
                     released.append(maker)
-
-
-def _is_given(value: Value | None) -> bool:
-    return value is not None
 
 
 def _identity_of(step: Step) -> tuple[Any, ...] | None:

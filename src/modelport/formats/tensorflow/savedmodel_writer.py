@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from modelport.errors import InputError
-from modelport.formats.package import Package
+from modelport.formats.package import Package, as_tags
 from modelport.formats.tensorflow import messages, names
 from modelport.formats.tensorflow.checkpoint_writer import write_bundle
 from modelport.formats.tensorflow.draft import Draft, flat_draft, group_initializers
@@ -35,9 +35,7 @@ _COLLECTED = "\0collections"
 def write(package: Package, path: Path, *, tags: str | Collection[str] = (names.SERVING,)) -> None:
     if not package.signatures:
         raise InputError(f"the model has no signature, so nothing says which part of it to write as {_TARGET}")
-    write_saved_model(
-        package, path, [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else tags, {}, {}
-    )
+    write_saved_model(package, path, as_tags(tags), {}, {})
 
 
 def write_saved_model(
