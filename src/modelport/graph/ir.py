@@ -8,6 +8,7 @@ the type and count attributes that follow from the inputs.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -50,7 +51,8 @@ class Ref(NamedTuple):
         """From `node` or `node:1`."""
         node, colon, output = name.rpartition(":")
         numbered = colon and output.isascii() and output.isdigit() and len(output) < 10
-        return cls(node, int(output)) if numbered else cls(name)
+        # One string for each name: in a large graph, comparing copies of it misses the processor's cache.
+        return cls(sys.intern(node), int(output)) if numbered else cls(sys.intern(str(name)))
 
     def __str__(self) -> str:
         return f"{self.node}:{self.output}"

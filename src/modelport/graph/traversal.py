@@ -11,9 +11,9 @@ from modelport.graph.ir import Function, FunctionRef, Graph, Node, Ref
 from modelport.limits import Limits
 
 
-def predecessors(node: Node, fed: Collection[Ref] = ()) -> Iterator[str]:
-    yield from (ref.node for ref in node.inputs if ref not in fed)
-    yield from (name for name in node.control if Ref(name) not in fed)
+def predecessors(node: Node, fed: Collection[Ref] = ()) -> list[str]:
+    names = [ref.node for ref in node.inputs if ref not in fed]
+    return names + [name for name in node.control if Ref(name) not in fed] if node.control else names
 
 
 def ordered(nodes: Mapping[str, Node], targets: Iterable[str], fed: Collection[Ref] = ()) -> list[Node]:
@@ -31,19 +31,21 @@ def ordered(nodes: Mapping[str, Node], targets: Iterable[str], fed: Collection[R
         if root not in nodes:
             raise FormatError(f"the graph has no node {root!r}")
         finished[root] = False
-        path = [(nodes[root], predecessors(nodes[root], fed))]
+        path = [(nodes[root], iter(predecessors(nodes[root], fed)))]
         while path:
             node, remaining = path[-1]
             for name in remaining:
-                if name not in nodes:
+                if is_finished := finished.get(name):
+                    continue
+                if (source := nodes.get(name)) is None:
                     raise FormatError(f"node {node.name!r} ({node.op}) reads {name!r}, which is not in the graph")
-                if nodes[name].op == "NextIteration" and node.op == "Merge":
+                if source.op == "NextIteration" and node.op == "Merge":
                     roots.append(name)
-                elif name not in finished:
+                elif is_finished is None:
                     finished[name] = False
-                    path.append((nodes[name], predecessors(nodes[name], fed)))
+                    path.append((source, iter(predecessors(source, fed))))
                     break
-                elif not finished[name]:
+                else:
                     names = [member.name for member, _ in path]
                     raise FormatError(f"the graph has a cycle through {listing(names[names.index(name) :])}")
             else:

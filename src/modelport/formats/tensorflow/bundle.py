@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def length_words(strings: Array) -> Array:
     return np.fromiter(map(len, strings.flat), "<u4", strings.size)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Piece:
     """A whole tensor, or one slice of a partitioned one."""
 
@@ -51,7 +51,7 @@ class _Piece:
     region: tuple[slice, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Entry:
     dtype: DType
     shape: tuple[int, ...]
@@ -61,6 +61,7 @@ class _Entry:
 class Bundle:
     def __init__(self, store: Store, prefix: str, options: ReadOptions) -> None:
         self._store = store
+        self._describe = cache(store.describe)
         self._prefix = prefix
         self._limits = options.limits
         index = prefix + INDEX_SUFFIX
@@ -156,7 +157,7 @@ class Bundle:
     def _read(self, name: str, dtype: DType, piece: _Piece) -> Array:
         if piece.start == piece.stop:
             return np.empty(piece.shape, dtype)
-        what = f"the variable {name!r} in {self._store.describe(piece.file)}"
+        what = f"the variable {name!r} in {self._describe(piece.file)}"
         try:
             data = self._store.read(piece.file, piece.start, piece.stop)
         except FormatError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -101,9 +102,10 @@ class GraphReader:
 
     def _node(self, message: Message, scope: str) -> tuple[Node, list[str]]:
         """The node without its data inputs, and those as the file spells them."""
-        name, op = message.name, message.op
-        inputs = [text for text in message.input if not text.startswith("^")]
-        control = tuple(text[1:] for text in message.input if text.startswith("^"))
+        name, op = sys.intern(message.name), sys.intern(message.op)
+        texts = message.input[:]
+        inputs = [text for text in texts if not text.startswith("^")]
+        control = tuple(text[1:] for text in texts if text.startswith("^"))
 
         def tensor(stored: Message) -> Any:
             weight = read_tensor(stored, scope + name, self._limits)

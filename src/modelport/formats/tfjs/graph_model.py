@@ -118,8 +118,9 @@ def _completed(graph: Graph, inputs: dict[str, _Declared], outputs: dict[str, _D
     results = {key: spec(declared) for key, declared in outputs.items()} or dict(infer_signature(graph).outputs)
     feeds = {key: spec(declared, is_input=True) for key, declared in inputs.items()}
     fed = {declared.ref for declared in inputs.values()}
-    needed = ordered(graph.nodes, [Ref.parse(result.name).node for result in results.values()], fed)
-    for node in sorted(needed if feeds else graph.nodes.values(), key=lambda node: node.name):
-        if node.op == "Placeholder" and Ref(node.name) not in fed and node.attrs["dtype"] != RESOURCE:
+    ends = [Ref.parse(result.name).node for result in results.values()]
+    needed = ordered(graph.nodes, ends, fed) if feeds else graph.nodes.values()
+    for node in sorted((node for node in needed if node.op == "Placeholder"), key=lambda node: node.name):
+        if Ref(node.name) not in fed and node.attrs["dtype"] != RESOURCE:
             feeds.setdefault(node.name, TensorSpec(str(Ref(node.name)), node.attrs["dtype"], node.attrs.get("shape")))
     return Signature(feeds, results)

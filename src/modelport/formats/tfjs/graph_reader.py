@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -107,11 +107,11 @@ class _GraphReader:
         """The nodes without their edges, and each one's inputs as written."""
         nodes, inputs = {}, {}
         for entry in entries:
-            name = expect(entry.get("name"), str, "a node's name")
+            name = sys.intern(expect(entry.get("name"), str, "a node's name"))
             owner = f"node {name!r}"
             if name in nodes:
                 raise FormatError(f"the graph has two nodes called {name!r}")
-            op = expect(entry.get("op"), str, f"the op of {owner}")
+            op = sys.intern(expect(entry.get("op"), str, f"the op of {owner}"))
             inputs[name] = members(entry, "input", str, owner)
             try:
                 nodes[name] = self._read_node(name, op, optional(entry, "attr", dict, owner))
@@ -158,7 +158,7 @@ class _GraphReader:
         for name, texts in inputs.items():
             data = tuple(resolve(text) for text in texts if not text.startswith("^"))
             control = tuple(resolve(text[1:]).node for text in texts if text.startswith("^"))
-            connected[name] = replace(nodes[name], inputs=data, control=control)
+            connected[name] = Node(name, nodes[name].op, data, nodes[name].attrs, control)
         if absent := [name for name in results if name not in nodes]:
             raise FormatError(f"a function returns {absent[0]!r}, which is not among its nodes")
         used = {*results, *(name for node in connected.values() for name in predecessors(node))}

@@ -68,7 +68,7 @@ def read_manifest(source: Source, manifest: Any, options: ReadOptions) -> Manife
     return Manifest(weights, list(dict.fromkeys(path for paths, _ in described for path in paths)), warnings)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Entry:
     name: str
     dtype: DType
