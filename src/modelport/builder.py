@@ -18,13 +18,14 @@ from modelport.formats.tensorflow.draft import valid_name
 from modelport.formats.tensorflow.metagraph import VARIABLE_COLLECTIONS
 from modelport.formats.tensorflow.restore import VARIABLE_OPS
 from modelport.formats.tensorflow.savedmodel_writer import write_saved_model
-from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import INT32, RESOURCE, STRING, Array, DType, is_float, name_of, tensorflow_number
 from modelport.graph.ir import Graph, Ref, Signature, TensorSpec, shape_text
+from modelport.graph.names import Names
 from modelport.graph.schemas import OpSchema, find_schema
 from modelport.graph.traversal import ordered
 from modelport.graph.weights import Weight, prefetch
+from modelport.limits import Limits
 from modelport.model import Model, PathLike
 from modelport.ops.authoring import GraphMaker, Tensor
 from modelport.ops.inference import Known, infer_facts
@@ -60,6 +61,7 @@ class SavedModelBuilder:
         if self._base.graph is None:
             raise UnsupportedError(f"no SavedModel can be built from this model: {self._base.why_not_runnable}")
         self._loaded: Graph = self._base.graph
+        self._limits = Limits() if model is None else model._options.limits
         self._facts: dict[Ref, Known] | None = None
         self._maker = _Maker(self._loaded.nodes)
         self._stand_ins: dict[Ref, Ref] = {}
@@ -114,7 +116,7 @@ class SavedModelBuilder:
         if ref in self._maker.tensors:
             return self._maker.tensors[ref]
         if self._facts is None:
-            self._facts = infer_facts(self._loaded)
+            self._facts = infer_facts(self._loaded, self._limits)
         if ref not in self._facts:
             known = [ref.node for ref in (*self._maker.tensors, *self._facts)]
             raise InputError(f"there is no tensor {name!r}; the closest names are {closest(name, set(known))}")
@@ -195,7 +197,9 @@ class SavedModelBuilder:
         collections[names.VARIABLES_COLLECTION] = [*collections.get(names.VARIABLES_COLLECTION, ()), *self._values]
         with atomic_output(Path(path), is_folder=True, overwrite=overwrite) as scratch:
             prefetch(package.weights.values())
-            write_saved_model(package, scratch, self._tags or [names.SERVING], collections, self._trainable)
+            write_saved_model(
+                package, scratch, self._tags or [names.SERVING], collections, self._trainable, self._limits
+            )
 
     def _graph(self) -> Graph:
         """The loaded graph and the new nodes as one."""

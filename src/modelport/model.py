@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import threading
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,8 +14,8 @@ import numpy as np
 
 from modelport import formats
 from modelport.engine.options import EngineOptions
-from modelport.errors import UnsupportedError
-from modelport.formats.package import Package, ReadOptions, as_tags
+from modelport.errors import UnsupportedError, printable
+from modelport.formats.package import Caution, Package, ReadOptions, as_tags
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import Signature
 from modelport.graph.weights import WeightArrays, find_weight, prefetch
@@ -187,6 +188,10 @@ def load(
     engine_options = EngineOptions.checked(ops=ops, threads=threads, providers=providers, limits=bounds)
     opened = open_source(source, weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds)
     package = formats.read(opened, ReadOptions(limits=bounds, tags=as_tags(tags), layers=layers or {}))
+    for finding in package.warnings:
+        if isinstance(finding, Caution):
+            message = f"{finding.place}: {finding.message.rstrip('.')}. {finding.remedy}"
+            warnings.warn(printable(message.strip()), stacklevel=2)
     if progress:
         prefetch(package.weights.values())
     opened.progress.finish()

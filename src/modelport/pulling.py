@@ -19,17 +19,19 @@ from urllib.parse import unquote
 
 from modelport import formats
 from modelport.errors import FormatError, InputError, printable
-from modelport.formats.package import ReadOptions
+from modelport.formats.package import ReadOptions, as_tags
+from modelport.formats.tfjs.labels import LABEL_FILES
 from modelport.limits import Limits
 from modelport.storage import Source, decode_text, gunzip, is_gzipped, open_source, parse_json
+from modelport.storage.local import FolderStore
 from modelport.storage.names import inside, is_url
 from modelport.storage.output import atomic_output, prepare_target, reporting_disk
 from modelport.storage.remote import RemoteStore, in_parallel
 from modelport.storage.transport import Stamp
 
 # Files that belong to a model although it does not name them.
-_TFJS_COMPANIONS = ("metadata.json", "metadata.yaml", "labels.txt", "dict.txt")
 _SAVED_MODEL_COMPANIONS = ("fingerprint.pb", "keras_metadata.pb", "assets.extra/tf_serving_warmup_requests")
+_FINGERPRINT_BYTES = 2**18
 
 
 class Pulled(NamedTuple):
@@ -43,36 +45,32 @@ def pull(
     folder: Path,
     *,
     overwrite: bool = False,
-    tags: Collection[str] | None = None,
+    tags: str | Collection[str] | None = None,
     headers: Mapping[str, str] | None = None,
     progress: Callable[[float], None] | None = None,
     limits: Limits | None = None,
 ) -> Pulled:
     """Copy the model at `url` to `folder`. What an interrupted call has downloaded, the next one keeps."""
     target = prepare_target(folder, is_folder=True, overwrite=overwrite)
-    source = open_source(url, headers=headers, progress=progress, limits=limits)
-    options = ReadOptions(limits=source.limits, tags=tags)
-    package = formats.read(source, options)
-    is_tfjs = package.format.startswith("tfjs")
-    wanted = _TFJS_COMPANIONS if is_tfjs else _SAVED_MODEL_COMPANIONS if package.format == "savedmodel" else ()
-    companions = [name for name in wanted if name not in package.files and source.store.exists(name)]
-    names = _local_names([*package.files, *companions], is_tfjs)
     staging = target.with_name(f".{target.name}.pull")
-    stamps = _stamps(source, names)
     with reporting_disk(folder), _claimed(staging):
-        parts = _download(source, names, stamps, staging)
-        try:
-            with atomic_output(folder, is_folder=True, overwrite=overwrite) as copy:
-                for name, part in parts.items():
-                    (copy / name).parent.mkdir(parents=True, exist_ok=True)
-                    part.rename(copy / name)
-                if is_tfjs:
-                    _suit_tfjs(copy, names, source.limits)
-                _verify(copy, names[package.files[0]], source, options)
-                sizes = {name: (copy / name).stat().st_size for name in parts}
-        finally:
-            # All has arrived, so either it is in place or it is wrong, and there is nothing to resume.
-            shutil.rmtree(staging, ignore_errors=True)
+        bring_archive = partial(_download_archive, staging)
+        source = open_source(url, headers=headers, progress=progress, limits=limits, bring_archive=bring_archive)
+        options = ReadOptions(limits=source.limits, tags=as_tags(tags))
+        package = formats.read(source, options)
+        is_tfjs = package.format.startswith("tfjs")
+        wanted = LABEL_FILES if is_tfjs else _SAVED_MODEL_COMPANIONS if package.format == "savedmodel" else ()
+        companions = [name for name in wanted if name not in package.files and source.store.exists(name)]
+        names = _local_names([*package.files, *companions], is_tfjs)
+        parts = _download(source, names, staging)
+        with atomic_output(folder, is_folder=True, overwrite=overwrite) as copy:
+            for name, part in parts.items():
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                part.rename(copy / name)
+            if is_tfjs:
+                _suit_tfjs(copy, names, source.limits)
+            _verify(copy, names[package.files[0]], source, options)
+            sizes = {name: (copy / name).stat().st_size for name in parts}
     source.progress.finish()
     return Pulled(package.format, sizes)
 
@@ -97,7 +95,10 @@ def _local_names(files: Sequence[str], is_tfjs: bool) -> dict[str, str]:
 
 @contextmanager
 def _claimed(staging: Path) -> Iterator[None]:
-    """Make the folder of partial files, and keep other processes from appending to them too."""
+    """Make the folder of partial files, and keep other processes from appending to them too.
+
+    It stays only if there is something to resume: not when all is in place, nor when what arrived is wrong.
+    """
     staging.mkdir(exist_ok=True)
     with open(staging / "lock", "w") as lock:
         if sys.platform != "win32":
@@ -107,7 +108,16 @@ def _claimed(staging: Path) -> Iterator[None]:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"another pull is writing to {printable(str(staging))}: wait for it to end") from None
-        yield
+        resumable = False
+        try:
+            yield
+        except BaseException as error:
+            resumable = not isinstance(error, FormatError) and any(part.name != "lock" for part in staging.iterdir())
+            raise
+        finally:
+            if not resumable:
+                lock.close()  # Windows removes no open file.
+                shutil.rmtree(staging, ignore_errors=True)
 
 
 def _stamps(source: Source, names: Collection[str]) -> dict[str, Stamp]:
@@ -122,11 +132,16 @@ def _stamps(source: Source, names: Collection[str]) -> dict[str, Stamp]:
     return stamps
 
 
-def _download(source: Source, names: Mapping[str, str], stamps: Mapping[str, Stamp], staging: Path) -> dict[str, Path]:
+def _download_archive(staging: Path, source: Source, name: str) -> memoryview:
+    (part,) = _download(source, {name: "archive"}, staging).values()
+    return FolderStore(staging).read(part.name)
+
+
+def _download(source: Source, names: Mapping[str, str], staging: Path) -> dict[str, Path]:
     """Bring every file into `staging`. Gives their paths there by their local names."""
-    store = source.store
+    store, stamps = source.store, _stamps(source, names)
     # A part's name stands for one version of one file, so no other is ever resumed from it.
-    model = hashlib.sha256(store.read(next(iter(names)), 0, 2**20)).hexdigest()
+    model = hashlib.sha256(store.read(next(iter(names)), 0, _FINGERPRINT_BYTES)).hexdigest()
     keys = {name: repr((model, store.describe(name), local, stamps.get(name))) for name, local in names.items()}
     parts = {name: staging / hashlib.sha256(key.encode()).hexdigest() for name, key in keys.items()}
     for name in names.keys() - stamps.keys():

@@ -191,6 +191,13 @@ def test_a_limit_can_be_changed_and_is_exact(limit, needed, source):
         modelport.load(source, limits={limit: needed - 1})
 
 
+@pytest.mark.parametrize("format", ["savedmodel", "graphdef", "tfjs", "onnx"])
+def test_writers_keep_to_the_limits_that_the_model_was_loaded_with(tmp_path, format):
+    model = modelport.load(zipped(FILES), limits={"expanded_nodes": 1})
+    with pytest.raises(modelport.LimitError, match="expanded_nodes=1"):
+        model.save(tmp_path / "out", format)
+
+
 def test_the_download_limit_counts_all_files_together():
     total = sum(map(len, FILES.values()))
     with Site(FILES) as site:

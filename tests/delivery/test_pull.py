@@ -127,6 +127,30 @@ def test_an_archive_is_unpacked(tmp_path):
     assert files_of(tmp_path) == prefixed("m/", FILES)
 
 
+def test_an_archive_goes_on_where_it_stopped(tmp_path):
+    files = FILES | {"notes.bin": np.random.default_rng(0).bytes(2**22)}
+    archive = zipped(files)
+
+    def cut_in_half(request, answer):
+        if request.method == "GET" and "range" not in request.headers:
+            answer.cut_after = len(archive) // 2
+        return None if request.headers.get("range", "bytes=0-").startswith("bytes=0-") else Answer(503)
+
+    with Site({"m.zip": archive}, meddle=cut_in_half) as site:
+        with pytest.raises(modelport.FetchError):
+            pull(f"{site.url}/m.zip", tmp_path / "m")
+        site.meddle, site.sent = None, 0
+        pull(f"{site.url}/m.zip", tmp_path / "m")
+    assert site.sent < 0.6 * len(archive)
+    assert files_of(tmp_path) == prefixed("m/", FILES)
+
+
+def test_a_damaged_archive_is_not_kept_for_the_next_try(tmp_path):
+    with Site({"m.zip": zipped(FILES)[:-100]}) as site, pytest.raises(modelport.FormatError, match=r"m\.zip"):
+        pull(f"{site.url}/m.zip", tmp_path / "m")
+    assert not list(tmp_path.iterdir())
+
+
 def test_tensorflow_files_are_read_in_part_and_pulled(tmp_path):
     weights = WEIGHTS | {"large": np.ones(10**6, np.float32)}
     modelport.save_weights(weights, tmp_path / "original", "checkpoint")

@@ -115,6 +115,7 @@ def test_the_damaged_shard_is_named(tmp_path, shard, size, damage, words):
         modelport.load(path)
 
 
+@pytest.mark.filterwarnings("ignore:.*the manifest accounts for only")
 def test_spare_bytes_are_an_error_only_where_they_move_weights(tmp_path):
     path = manifest_of(tmp_path, BLOCKS, (64, 64, 64))
     with (tmp_path / "group1-shard4of4.bin").open("ab") as last:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from modelport import formats
-from modelport.checking.contents import check_files, check_weights
+from modelport.checking.contents import check_weights
 from modelport.checking.report import Findings, Report
 from modelport.checking.structure import check_edges, check_ops
 from modelport.checking.trial import try_signatures
@@ -53,7 +53,6 @@ def check(
     findings.know_files(map(opened.store.describe, package.files))
     findings.extend(package.warnings)
     check_weights(package, findings)
-    check_files(package, opened, findings)
     opened.progress.finish()
     tried = []
     if package.graph is not None:

@@ -11,7 +11,7 @@ from modelport.errors import FetchError, FormatError, LimitError, ModelportError
 from modelport.formats.package import Package
 from modelport.graph.dtypes import Array, is_float
 from modelport.graph.weights import prefetch
-from modelport.storage import AbsentError, Source, diagnose
+from modelport.storage import AbsentError
 
 _BLOCK = 2**20
 
@@ -54,15 +54,3 @@ def _check_numbers(name: str, array: Array, findings: Findings) -> None:
     else:
         remedy = "Training diverged, quantization overflowed or the file is damaged: get or export a sound copy."
         findings.error(place, message, remedy)
-
-
-def check_files(package: Package, source: Source, findings: Findings) -> None:
-    """An error page can have the very size of a small shard, and a TF.js manifest has no checksum to show it."""
-    if not package.format.startswith("tfjs") or source.store.remote:
-        return
-    for name in package.files[1:]:
-        store = (source.weights or source).store
-        with suppress(ModelportError):  # The reader has reported what is missing.
-            cause = None if name.endswith((".json", ".txt")) else diagnose(store.read(name, 0, 1024))
-            if cause and not findings.mention(store.describe(name)):
-                findings.caught(FormatError(f"{store.describe(name)} holds no weights: {cause}"))

@@ -91,9 +91,6 @@ class Findings:
     def has_errors(self) -> bool:
         return any(isinstance(found, Exception) or found.severity == "error" for found in self._found.values())
 
-    def mention(self, place: str) -> bool:
-        return any(place in str(found) for found in self._found.values())
-
     def caught(self, error: Exception) -> None:
         self._found.setdefault(str(error), error)
 

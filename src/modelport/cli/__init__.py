@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import warnings
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -46,7 +47,9 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            result = super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                result = super().invoke(ctx)
             sys.stdout.flush()
             return result
         except ModelportError as error:
@@ -66,6 +69,10 @@ class Commands(click.Group):
 
 def _in_command_terms(message: str) -> str:
     return re.sub(r"limits=modelport\.Limits\((\w+)=\.\.\.\)", r"--limit \1=N", message)
+
+
+def _show_warning(message: Warning | str, *_place: Any, **_more: Any) -> None:
+    click.echo(f"Warning: {printable(str(message))}", err=True)
 
 
 def _fail(message: str) -> NoReturn:

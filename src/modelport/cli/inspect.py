@@ -180,7 +180,7 @@ def _python_call(source: str, loading: Loading, model: Model) -> list[str]:
 
     arguments = _literal(without_secrets(source) if "://" in source else source)
     arguments += f", weights={_literal(loading.weights)}" if loading.weights else ""
-    arguments += f", tags={_literal(','.join(loading.tags))}" if loading.tags else ""
+    arguments += f", tags={_literal(loading.tags)}" if loading.tags else ""
     if model._package.graph is None or not model.signatures:
         return ["import modelport", "", f"weights = modelport.load_weights({arguments})"]
     name = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in model.signatures else next(iter(model.signatures))

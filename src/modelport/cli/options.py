@@ -28,7 +28,7 @@ class Loading:
     """The loading options' values, under the names of `modelport.load`'s keywords."""
 
     weights: str | None = None
-    tags: list[str] | None = None
+    tags: str | None = None
     headers: Mapping[str, str] | None = None
     threads: int | None = None
     limits: Limits = field(default_factory=Limits)
@@ -60,10 +60,6 @@ def _parse_limits(_context: click.Context, _parameter: click.Parameter, values: 
         raise click.BadParameter(str(error)) from None
 
 
-def _parse_tags(_context: click.Context, _parameter: click.Parameter, value: str | None) -> list[str] | None:
-    return None if value is None else [tag.strip() for tag in value.split(",")]
-
-
 def import_plugin(name: str) -> None:
     """Run the user's module, given by name or as a .py file, so that it registers its ops and layers."""
     if name.endswith(".py"):
@@ -85,7 +81,7 @@ _OPTIONS = {
         metavar="PLACE",
         help="The folder, URL prefix or file that holds the weights, if they are not beside the model.",
     ),
-    "tags": click.option("--tags", metavar="A,B", callback=_parse_tags, help="The SavedModel tag set to open."),
+    "tags": click.option("--tags", metavar="A,B", help="The SavedModel tag set to open."),
     "plugins": click.option(
         "--plugin",
         "plugins",

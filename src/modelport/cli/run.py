@@ -89,7 +89,7 @@ def command(source: str, arguments: Sequence[str], loading: Loading, **options: 
     A folder, a pattern such as 'photos/**/*.jpg', several files, or a .csv, .tsv or .jsonl table makes it a batch run,
     which writes one row for each input.
     """
-    from modelport.input_files import FileOptions, InputReader, read_text
+    from modelport.input_files import FileOptions, InputReader
 
     is_batch = _is_batch(arguments, options["destination"], options["raw"])
     _check_usage(is_batch, options)
@@ -97,8 +97,18 @@ def command(source: str, arguments: Sequence[str], loading: Loading, **options: 
     model = replace(loading, threads=loading.threads or (1 if is_batch else None)).load(source)
     file_options = FileOptions(pixel_range=options["pixel_range"], size=options["size"], raw=options["raw"])
     reader = InputReader(model, options["signature"], file_options)
-    labels = read_text(options["labels"]).strip().splitlines() if options["labels"] else model.labels
+    labels = _read_labels(options["labels"], model) if options["labels"] else model.labels
     (_run_batch if is_batch else _run_once)(model, reader, labels, arguments, options)
+
+
+def _read_labels(path: Path, model: Model) -> list[str]:
+    from modelport.formats.label_lists import class_counts, from_lines
+    from modelport.input_files import read_text
+
+    labels = from_lines(read_text(path), class_counts(model.signatures.values()))
+    if labels.doubt:
+        note(f"In {str(path)!r}, {labels.doubt}.")
+    return labels.names
 
 
 def _is_batch(arguments: Sequence[str], destination: Path | None, raw: bool) -> bool:

@@ -43,6 +43,10 @@ class Finding:
     remedy: str = ""
 
 
+class Caution(Finding):
+    """A warning that bears on results, so that `load` gives it too, and not `check` alone."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ImageRecipe:
     """How the tool that exported a model prepares a photo for it."""

@@ -80,13 +80,13 @@ def _is_stateful(node: Node) -> bool:
 
 
 def _check(outliner: Outliner, predicate: Ref, value: bool, complaint: str) -> list[Node]:
-    holds = Node(outliner.fresh("taken"), "Identity" if value else "LogicalNot", (predicate,))
-    text = Node(outliner.fresh("complaint"), "Const", (), {"value": as_strings(complaint)})
-    return [holds, text, Node(outliner.fresh("check"), "Assert", (Ref(holds.name), Ref(text.name)))]
+    holds = Node(outliner.names.fresh("taken"), "Identity" if value else "LogicalNot", (predicate,))
+    text = Node(outliner.names.fresh("complaint"), "Const", (), {"value": as_strings(complaint)})
+    return [holds, text, Node(outliner.names.fresh("check"), "Assert", (Ref(holds.name), Ref(text.name)))]
 
 
 def _integer(outliner: Outliner, number: int, after: tuple[str, ...] = ()) -> Node:
-    return Node(outliner.fresh("index"), "Const", (), {"value": np.array(number, INT32), "dtype": INT32}, after)
+    return Node(outliner.names.fresh("index"), "Const", (), {"value": np.array(number, INT32), "dtype": INT32}, after)
 
 
 def _with_plain_switches(outliner: Outliner, nodes: dict[str, Node], fed: Collection[Ref]) -> dict[str, Node]:
@@ -114,7 +114,7 @@ def _with_plain_switches(outliner: Outliner, nodes: dict[str, Node], fed: Collec
         data, chooser = node.inputs
         predicate, control = sources.get(chooser, chooser), node.control
         if predicate != chooser:  # What lies between the two still guards this node, and still runs first.
-            control += (add(Node(outliner.fresh(f"{node.name}/predicate"), "Identity", (chooser,))).node,)
+            control += (add(Node(outliner.names.fresh(f"{node.name}/predicate"), "Identity", (chooser,))).node,)
         if node.op != "_SwitchN":
             result[node.name] = replace(node, inputs=(data, predicate), control=control)
             continue
@@ -123,8 +123,8 @@ def _with_plain_switches(outliner: Outliner, nodes: dict[str, Node], fed: Collec
         for index in range(count - 1):
             if (predicate, index) not in tests:
                 operands = (predicate, add(_integer(outliner, index)))
-                tests[predicate, index] = add(Node(outliner.fresh("is_case"), "Equal", operands))
-            rest = add(Node(outliner.fresh(f"{node.name}/case"), "Switch", (rest, tests[predicate, index])))
+                tests[predicate, index] = add(Node(outliner.names.fresh("is_case"), "Equal", operands))
+            rest = add(Node(outliner.names.fresh(f"{node.name}/case"), "Switch", (rest, tests[predicate, index])))
             moved[Ref(node.name, index)] = Ref(rest.node, 1)
         moved[Ref(node.name, count - 1)] = rest
         sources.update((moved[Ref(node.name, index)], sources.get(data, data)) for index in range(count))
@@ -137,10 +137,12 @@ def _with_plain_merges(outliner: Outliner, nodes: dict[str, Node], results: Sequ
     result = dict(nodes)
     for node in nodes.values():
         if node.op == "Merge" and Ref(node.name, 1) in used:
-            live = [Node(outliner.fresh("live"), "Identity", (ref,)) for ref in node.inputs]
+            live = [Node(outliner.names.fresh("live"), "Identity", (ref,)) for ref in node.inputs]
             positions = [_integer(outliner, index, (each.name,)) for index, each in enumerate(live)]
-            value = replace(node, name=outliner.fresh(f"{node.name}/value"))
-            position = Node(outliner.fresh(f"{node.name}/position"), "Merge", tuple(Ref(p.name) for p in positions))
+            value = replace(node, name=outliner.names.fresh(f"{node.name}/value"))
+            position = Node(
+                outliner.names.fresh(f"{node.name}/position"), "Merge", tuple(Ref(p.name) for p in positions)
+            )
             outliner.note_types(value.name, [Ref(node.name)])
             outliner.note_types(position.name, [Ref(node.name, 1)])
             both = Node(node.name, "IdentityN", (Ref(value.name), Ref(position.name)))
@@ -271,7 +273,7 @@ def _tied(merges: list[Node], inner: dict[str, Node], ties: Callable[[Node], boo
 def _as_if(
     outliner: Outliner, guards: _Guards, predicate: Ref, merges: list[Node], sides: dict[bool, dict[str, Node]]
 ) -> list[Node]:
-    name = outliner.fresh(f"{merges[0].name}/If")
+    name = outliner.names.fresh(f"{merges[0].name}/If")
     cuts = []
     for value, inner in sides.items():
         # Each Merge lives on in both branches, with the inputs that are that branch's.
@@ -279,7 +281,7 @@ def _as_if(
         for merge in merges:
             inputs = tuple(ref for ref in merge.inputs if (predicate, value) in (guards.of(ref) or ()))
             control = tuple(n for n in merge.control if (predicate, not value) not in (guards.of_control(n) or ()))
-            half = Node(outliner.fresh(merge.name), merge.op, inputs, {}, control)
+            half = Node(outliner.names.fresh(merge.name), merge.op, inputs, {}, control)
             outliner.note_types(half.name, [Ref(merge.name)])
             halves[half.name] = half
         inner.update(halves)

@@ -99,7 +99,7 @@ def _as_while(outliner: Outliner, frame_name: str, nodes: dict[str, Node]) -> li
     gates = {s.name: s for s in of_kind("Switch") if len(s.inputs) == 2 and source(s.inputs[1]) == condition}
     position = {Ref(merge.name): index for index, merge in enumerate(merges)}
 
-    name = outliner.fresh(f"{frame_name}/While")
+    name = outliner.names.fresh(f"{frame_name}/While")
     exits = []
     for node in of_kind("Exit"):
         gate = gates.get(source(node.inputs[0]).node)

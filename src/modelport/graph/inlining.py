@@ -14,12 +14,11 @@ from modelport.limits import Limits
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
-def inline_calls(graph: Graph, limits: Limits | None = None) -> Graph:
+def inline_calls(graph: Graph, limits: Limits) -> Graph:
     """`graph` without call nodes, in the bodies of branches and loops too. Unused functions are dropped.
 
     A call's name lives on as an IdentityN (or NoOp) of its results, but users read those directly.
     """
-    limits = limits or Limits()
     enforce_expansion(graph, graph.nodes.values(), limits)
     nodes = _inlined(graph.nodes, graph.functions, limits)
     functions: dict[str, Function] = {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from modelport.graph.dtypes import FLOAT32, DType
 from modelport.graph.ir import KEEPS_REFS_ATTR, Function, FunctionRef, Node, Ref
+from modelport.graph.names import Names
 
 
 def passing_on(node: Node, source: Ref) -> Node:
@@ -26,22 +27,13 @@ class Outliner:
     def __init__(self, functions: dict[str, Function]) -> None:
         self.functions = functions
         self.depth = 0
-        self._taken: set[str] = set(functions)
+        self.names = Names(functions)
         self._types: dict[Ref, DType] = {}
-        self._count = 0
 
     def start(self, names: Iterable[str], types: dict[Ref, DType]) -> None:
         """Begin work on a graph or function with these nodes."""
-        self._taken.update(names)
+        self.names.reserve(names)
         self._types = types
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            self._count += 1
-            name = f"{stem}_{self._count}"
-        self._taken.add(name)
-        return name
 
     def types_of(self, refs: Iterable[Ref]) -> tuple[DType, ...]:
         """Only writers read these. A custom op's output has no known type, and most often is a float."""
@@ -76,7 +68,7 @@ class Outliner:
         convert: Callable[[Outliner, dict[str, Node], Sequence[Ref], Sequence[str], Collection[Ref]], dict[str, Node]],
     ) -> FunctionRef:
         """A function of `part`, whose own nodes first pass through `convert`."""
-        renamed = {ref: Ref(self.fresh("argument")) for ref in arguments}
+        renamed = {ref: Ref(self.names.fresh("argument")) for ref in arguments}
         placeholders = {}
         for (outer, ref), dtype in zip(renamed.items(), self.types_of(renamed), strict=True):
             placeholders[ref.node] = Node(ref.node, "Placeholder", (), {"dtype": dtype})
@@ -93,6 +85,6 @@ class Outliner:
         self.depth += 1
         nodes = convert(self, nodes, outputs, targets, set(renamed.values()))
         self.depth -= 1
-        name = self.fresh(stem)
+        name = self.names.fresh(stem)
         self.functions[name] = Function(name, placeholders | nodes, tuple(placeholders), outputs, tuple(targets))
         return FunctionRef(name)

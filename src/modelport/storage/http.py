@@ -54,7 +54,7 @@ class _UnusableRangeError(Exception):
 class Session:
     """Reused connections, and the caller's headers with the one origin that may see them."""
 
-    def __init__(self, home: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, home: str, headers: Mapping[str, str], transport: httpx.BaseTransport | None = None) -> None:
         try:
             url = httpx.URL(home)
         except (httpx.InvalidURL, ValueError):
@@ -70,7 +70,7 @@ class Session:
             if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
                 raise InputError(f"the value of the header {name!r} must be one line of ASCII text")
             self._headers[name] = value.strip()
-        self._client = httpx.Client(timeout=TIMEOUT_SECONDS, headers={"User-Agent": "modelport"})
+        self._client = httpx.Client(timeout=TIMEOUT_SECONDS, headers={"User-Agent": "modelport"}, transport=transport)
         weakref.finalize(self, self._client.close)
 
     @contextmanager

@@ -42,13 +42,17 @@ def open_source(
     fetch: Callable[[str], bytes] | None = None,
     progress: Callable[[float], None] | None = None,
     limits: Limits | None = None,
+    bring_archive: Callable[[Source, str], memoryview] | None = None,
 ) -> Source:
-    """Resolve a path, URL, archive, bytes or parsed JSON. Whether it is a model is for the readers to say."""
+    """Resolve a path, URL, archive, bytes or parsed JSON. Whether it is a model is for the readers to say.
+
+    `bring_archive` gives the bytes of a remote archive, for a caller who keeps what arrives.
+    """
     if fetch is not None and not callable(fetch):
         raise InputError(f"fetch= must be a function from a URL to bytes, not {type(fetch).__name__}")
     if headers is not None and not isinstance(headers, Mapping):
         raise InputError(f"headers= must be a mapping of names to values, not {type(headers).__name__}")
-    opener = _Opener(limits or Limits(), headers or {}, fetch, Progress(progress))
+    opener = _Opener(limits or Limits(), headers or {}, fetch, Progress(progress), bring_archive or _whole)
     opened = opener.open(_serialized(source) if isinstance(source, Mapping | list) else source)
     if isinstance(weights, Mapping):
         return replace(opened, weights=_shards(weights, opened.limits))
@@ -63,9 +67,15 @@ class _Opener:
     """What a model and its `weights=` share: connections, the download limit and the progress."""
 
     def __init__(
-        self, limits: Limits, headers: Mapping[str, str], fetch: Callable[[str], bytes] | None, progress: Progress
+        self,
+        limits: Limits,
+        headers: Mapping[str, str],
+        fetch: Callable[[str], bytes] | None,
+        progress: Progress,
+        bring_archive: Callable[[Source, str], memoryview],
     ) -> None:
         self._limits, self._headers, self._fetch, self._progress = limits, headers, fetch, progress
+        self._bring_archive = bring_archive
         self._budget = Budget(limits)
         self._session: Session | None = None
 
@@ -127,8 +137,8 @@ class _Opener:
         from modelport.storage.archives import open_archive
 
         store, name = source.store, source.name
-        store.prefetch([Span(name)])
-        return self._source(*open_archive(store.read(name), store.describe(name), self._limits).locate(path))
+        data = self._bring_archive(source, name) if store.remote else store.read(name)
+        return self._source(*open_archive(data, store.describe(name), self._limits).locate(path))
 
     def _transport(self, address: Address) -> Transport:
         from modelport.storage.delegated import FsspecTransport, FunctionTransport
@@ -142,6 +152,11 @@ class _Opener:
         # The first URL that is opened, the model's own if it has one, is the only origin that gets the headers.
         self._session = self._session or Session(address.prefix, self._headers)
         return HttpTransport(address, self._session)
+
+
+def _whole(source: Source, name: str) -> memoryview:
+    source.store.prefetch([Span(name)])  # Which reports progress.
+    return source.store.read(name)
 
 
 def _is_there(source: Source) -> bool:

@@ -112,6 +112,9 @@ class RemoteStore(Store):
             return found
         return self._bring(Span(name, start, stop), "json_bytes" if _is_document(name) else "download_bytes")
 
+    def head_at_hand(self, name: str, length: int) -> bytes:
+        return bytes(self._cached(Span(name, 0, length)) or b"")
+
     def read_within(self, name: str, limits: Limits, limit: str) -> memoryview:
         data = self._bring(Span(name), limit)
         limits.enforce(limit, len(data), f"the size of {self.describe(name)}")

@@ -41,6 +41,10 @@ class Store(ABC):
         """The first bytes, to recognise the file by. Unlike `read`, this may skip an archive's checksum."""
         return bytes(self.read(name, 0, length))
 
+    def head_at_hand(self, name: str, length: int) -> bytes:
+        """The first bytes if they cost no request, or else none."""
+        return self.peek(name, length)
+
     def read_within(self, name: str, limits: Limits, limit: str) -> memoryview:
         """The whole file, refused unread when it is larger than the limit named `limit`."""
         limits.enforce(limit, self.size(name), f"the size of {self.describe(name)}")

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from modelport.formats.tensorflow.encoding import refuse_foreign_ops, schema_of
-from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.frames import make_functional
 from modelport.graph.inlining import inline_calls
 from modelport.graph.ir import Function, FunctionRef, Graph, Node, Ref, Signature, TensorSpec, map_nodes, resource_name
+from modelport.graph.names import Names
 from modelport.graph.pruning import prune
 from modelport.graph.traversal import ordered, passed_through
 from modelport.graph.types import with_types
+from modelport.limits import Limits
 from modelport.ops.inference import infer_facts
 
 LOOP_OPS = ("While", "StatelessWhile")
@@ -55,15 +56,15 @@ class Draft:
         return self.following(graph, lambda ref: _moved(ref, names))
 
 
-def flat_draft(graph: Graph, signatures: Mapping[str, Signature], target: str) -> Draft:
+def flat_draft(graph: Graph, signatures: Mapping[str, Signature], target: str, limits: Limits) -> Draft:
     """Only what the signatures need, with calls expanded, TF1 control flow made functional, and valid names."""
     graph = prune(graph, signatures)
     draft = Draft(graph, signatures)
     graph = make_functional(graph, [*draft.inputs(), *draft.outputs()], graph.initializers)
-    graph = prune(inline_calls(graph), signatures)
+    graph = prune(inline_calls(graph, limits), signatures)
     refuse_foreign_ops(graph, target)
     graph = with_types(map_nodes(_with_invariants_forwarded(graph), _with_shared_name))
-    draft = _with_shapes(replace(draft, graph=graph))
+    draft = _with_shapes(replace(draft, graph=graph), limits)
     draft = draft.renamed(_valid_names(draft.graph.nodes))
     return replace(draft, graph=_with_valid_functions(draft.graph))
 
@@ -127,9 +128,9 @@ def _with_shared_name(node: Node) -> Node:
     return node
 
 
-def _with_shapes(draft: Draft) -> Draft:
+def _with_shapes(draft: Draft, limits: Limits) -> Draft:
     """Complete the signatures' outputs and the loops, whose results TensorFlow otherwise takes to keep their shapes."""
-    facts = infer_facts(draft.graph)
+    facts = infer_facts(draft.graph, limits)
 
     def completed(spec: TensorSpec) -> TensorSpec:
         fact = facts.get(Ref.parse(spec.name))

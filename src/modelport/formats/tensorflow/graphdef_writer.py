@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+from modelport.engine.options import EngineOptions
 from modelport.errors import InputError
 from modelport.formats.package import Package
 from modelport.formats.tensorflow import messages, names
@@ -13,22 +14,24 @@ from modelport.formats.tensorflow.draft import Draft, flat_draft, group_initiali
 from modelport.formats.tensorflow.encoding import encode_graph, refuse, schema_of, serialized
 from modelport.formats.tensorflow.frozen import TABLE_INIT_NODE, describe_model
 from modelport.formats.tensorflow.restore import VARIABLE_OPS
-from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.dtypes import STRING, as_strings
 from modelport.graph.freezing import freeze_variables
 from modelport.graph.ir import DEFAULT_SIGNATURE, Graph, Node, Ref, resource_name
+from modelport.graph.names import Names
 from modelport.graph.pruning import prune
 from modelport.graph.traversal import all_nodes, called_functions, ordered, reachable
 
 _TARGET = "a frozen GraphDef"
 
 
-def write(package: Package, path: Path) -> None:
+def write(package: Package, path: Path, *, engine_options: EngineOptions) -> None:
     assert package.graph is not None
     if not package.signatures:
         raise InputError(f"the model has no signature, so nothing says which part of it to write as {_TARGET}")
-    draft = flat_draft(package.graph, package.signatures, _TARGET)
-    draft = flat_draft(freeze_variables(_without_idle_initializers(draft)), draft.signatures, _TARGET)
+    draft = flat_draft(package.graph, package.signatures, _TARGET, engine_options.limits)
+    draft = flat_draft(
+        freeze_variables(_without_idle_initializers(draft)), draft.signatures, _TARGET, engine_options.limits
+    )
     obstacles = {
         "a variable that changes or was never saved": [n.name for n in all_nodes(draft.graph) if n.op in VARIABLE_OPS],
         "a table that is filled from a file": [

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from modelport.formats.tensorflow.draft import LOOP_OPS, Draft
-from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.dtypes import INT32
 from modelport.graph.ir import Function, FunctionRef, Node, Ref
+from modelport.graph.names import Names
 from modelport.graph.traversal import called_functions, reachable
 
 _COUNTER = "loop_counter"  # As TensorFlow calls its own.

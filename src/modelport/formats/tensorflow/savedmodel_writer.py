@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from modelport.engine.options import EngineOptions
 from modelport.errors import InputError
 from modelport.formats.package import Package, as_tags
 from modelport.formats.tensorflow import messages, names
@@ -22,20 +23,23 @@ from modelport.formats.tensorflow.messages import ENUMS, Message
 from modelport.formats.tensorflow.metagraph import VARIABLE_COLLECTIONS
 from modelport.formats.tensorflow.tensors import write_shape
 from modelport.formats.tensorflow.variables import trainable_variables, with_resource_variables
-from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.dtypes import STRING, as_strings, tensorflow_number
 from modelport.graph.ir import Graph, Node, Ref, Signature, TensorSpec
+from modelport.graph.names import Names
 from modelport.graph.weights import Weight, WeightPart
+from modelport.limits import Limits
 
 _TARGET = "a SavedModel"
 _COLLECTED = "\0collections"
 """Stands among the signatures for the collections, whose members must be kept and followed in the same way."""
 
 
-def write(package: Package, path: Path, *, tags: str | Collection[str] = (names.SERVING,)) -> None:
+def write(
+    package: Package, path: Path, *, tags: str | Collection[str] = (names.SERVING,), engine_options: EngineOptions
+) -> None:
     if not package.signatures:
         raise InputError(f"the model has no signature, so nothing says which part of it to write as {_TARGET}")
-    write_saved_model(package, path, as_tags(tags), {}, {})
+    write_saved_model(package, path, as_tags(tags), {}, {}, engine_options.limits)
 
 
 def write_saved_model(
@@ -44,11 +48,12 @@ def write_saved_model(
     tags: Collection[str],
     collections: Mapping[str, Sequence[str]],
     trainable: Mapping[str, bool],
+    limits: Limits,
 ) -> None:
     """`collections` holds tensor names; a variable goes by its handle. `trainable` overrides what is inferred."""
     assert package.graph is not None
     members = {name: TensorSpec(name, None, None) for group in collections.values() for name in group}
-    draft = flat_draft(package.graph, {**package.signatures, _COLLECTED: Signature({}, members)}, _TARGET)
+    draft = flat_draft(package.graph, {**package.signatures, _COLLECTED: Signature({}, members)}, _TARGET, limits)
     flat_members = draft.signatures[_COLLECTED].outputs
     draft = with_loop_counters(with_resource_variables(draft, set(package.weights.values()), _TARGET))
     signatures = dict(draft.signatures)

@@ -9,9 +9,9 @@ from dataclasses import replace
 from modelport.formats.tensorflow.draft import Draft, valid_name
 from modelport.formats.tensorflow.encoding import refuse, schema_of
 from modelport.formats.tensorflow.restore import VARIABLE_OPS
-from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.dtypes import is_float
 from modelport.graph.ir import Graph, Node, Ref, resource_name
+from modelport.graph.names import Names
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import ordered
 from modelport.graph.weights import Weight

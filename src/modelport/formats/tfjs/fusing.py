@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from modelport.formats.tfjs.rewriting import Names, constant_node
+from modelport.formats.tfjs.rewriting import constant_node
 from modelport.graph.dtypes import FLOAT32, Array
 from modelport.graph.ir import Node, Ref
+from modelport.graph.names import Names
 from modelport.graph.traversal import ordered
 from modelport.ops.inference import Known
 

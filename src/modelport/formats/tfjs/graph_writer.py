@@ -13,12 +13,12 @@ from modelport.formats.package import Package
 from modelport.formats.tfjs.labels import LABELS_KEY
 from modelport.formats.tfjs.reader import MODEL_FILE
 from modelport.formats.tfjs.refusals import Refusals
-from modelport.formats.tfjs.rewriting import Names
 from modelport.formats.tfjs.serialization import Serializer, tensor_info
 from modelport.formats.tfjs.stateless import make_stateless
 from modelport.formats.tfjs.translation import Translator
 from modelport.formats.tfjs.weights_writer import DEFAULT_SHARD_SIZE, Packing, write_json, write_shards
 from modelport.graph.ir import Graph, Node, Ref, Signature
+from modelport.graph.names import Names
 from modelport.graph.signatures import choose_signature
 from modelport.graph.traversal import ordered
 from modelport.graph.types import typed_nodes

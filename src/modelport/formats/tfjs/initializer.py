@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from modelport.errors import FormatError
-from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.ir import Graph, Node, Ref, map_nodes
+from modelport.graph.names import Names
 
 _TABLE = "HashTableV2"
 _OLD_TABLE_OPS = ("HashTable", "InitializeTable", "LookupTableFind", "LookupTableImport", "LookupTableSize")

@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from modelport.errors import FetchError, FormatError
-from modelport.formats.package import Finding, ImageRecipe, Package, ReadOptions
+from modelport.errors import FormatError
+from modelport.formats.package import Caution, Finding, ImageRecipe, Package, ReadOptions
+from modelport.formats.tfjs.labels import LABELS_FILE, METADATA_FILE, with_labels_beside
 from modelport.graph.ir import DEFAULT_SIGNATURE, Signature
 from modelport.graph.weights import Weight
 from modelport.layers.assembly import Assembly, assemble
 from modelport.storage import Source
-
-METADATA_FILE = "metadata.json"
-LABELS_FILE = "labels.txt"
 
 TEACHABLE_IMAGES = ImageRecipe(pixel_range=(-1.0, 255 / 127 - 1), centre_crop=True)
 """npm's @teachablemachine/image divides by 127, not 127.5."""
@@ -57,22 +55,10 @@ def _with_side_files(package: Package, source: Source, assembly: Assembly, signa
     # Teachable Machine saves from JavaScript. For other models, a server is not asked for files that are unlikely.
     if source.store.remote and not (assembly.javascript or mobilenet):
         return package
-    files, warnings, metadata = [], list(package.warnings), {}
-    labels: list[str] | None = None
-    try:
-        if source.store.exists(METADATA_FILE):
-            found = source.json(METADATA_FILE)
-            metadata = found if isinstance(found, dict) else {}
-            lists = (metadata.get(key) for key in ("labels", "wordLabels", "words"))
-            labels = next((x for x in lists if isinstance(x, list) and x and all(isinstance(s, str) for s in x)), None)
-            files = [METADATA_FILE] if labels else []
-        if labels is None and (mobilenet or source.name in (None, "model.json")) and source.store.exists(LABELS_FILE):
-            labels, files = _read_labels(source.text(LABELS_FILE)), [LABELS_FILE]
-    except (FetchError, FormatError) as error:
-        # Servers answer for an absent file in many ways, and the model runs without these.
-        if mobilenet or not source.store.remote:
-            warnings.append(Finding("warning", "labels", f"the class names cannot be read: {error}"))
-
+    is_alone = mobilenet or source.name in (None, "model.json")
+    package = with_labels_beside(package, source, [METADATA_FILE, LABELS_FILE] if is_alone else [METADATA_FILE])
+    metadata = source.json(METADATA_FILE) if METADATA_FILE in package.files else {}
+    labels, warnings = package.labels, list(package.warnings)
     maker = str(metadata.get("packageName"))
     recipe, notes = None, []
     if maker.endswith("teachablemachine/pose"):
@@ -85,9 +71,11 @@ def _with_side_files(package: Package, source: Source, assembly: Assembly, signa
     classes = (next(iter(signature.outputs.values())).shape or (None,))[-1]
     if notes and labels and classes not in (None, len(labels)):
         message = f"it names {len(labels)} classes, but the model has {classes}"
-        warnings.append(Finding("warning", files[0], message, "Take all the files from one export."))
+        warnings.append(
+            Caution("warning", source.store.describe(package.files[0]), message, "Take all the files from one export.")
+        )
     details = {**package.details, "notes": notes} if notes else package.details
-    return replace(package, labels=labels, image_recipe=recipe, details=details, warnings=warnings, files=files)
+    return replace(package, image_recipe=recipe, details=details, warnings=warnings)
 
 
 def _is_teachable_mobilenet(assembly: Assembly) -> bool:
@@ -99,15 +87,6 @@ def _is_teachable_mobilenet(assembly: Assembly) -> bool:
         and [row["class"] for row in rows[-2:]] == ["Dense"] * 2
         and any(row["name"] in _MOBILENET_ENDS for row in rows)
     )
-
-
-def _read_labels(text: str) -> list[str] | None:
-    """Teachable Machine numbers the lines: `0 Cat`."""
-    lines = [line.strip() for line in text.strip().splitlines()]
-    parts = [line.split(maxsplit=1) for line in lines if line]
-    if parts and all(len(pair) == 2 and pair[0] == str(number) for number, pair in enumerate(parts)):
-        return [name for _, name in parts]
-    return lines or None
 
 
 def _audio_note(shape: tuple[int | None, ...]) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from modelport.errors import FormatError, UnsupportedError, listing
-from modelport.formats.package import Finding, ReadOptions
+from modelport.formats.package import Caution, Finding, ReadOptions
 from modelport.formats.tfjs.fields import expect, members, optional
 from modelport.formats.tfjs.shards import Shards
 from modelport.graph.dtypes import BOOL, FLOAT32, INT32, STRING, Array, DType
@@ -192,7 +192,7 @@ class _Group:
             return []
         message = f"holds {layout.ends[-1]:,} bytes, but the manifest accounts for only {stop:,}"
         remedy = "Make sure that the manifest and the weight files come from the same export."
-        return [Finding("warning", self.shards.describe(), message, remedy)]
+        return [Caution("warning", self.shards.describe(), message, remedy)]
 
     def _read(self, entry: _Entry, start: int, stop: int, spare: int = 0) -> memoryview:
         """The range, and up to `spare` bytes more."""

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from modelport.errors import FormatError
-from modelport.formats.tfjs.rewriting import Names, Replacement, map_bodies
+from modelport.formats.tfjs.rewriting import Replacement, map_bodies
 from modelport.graph.dtypes import FLOAT32, DType
 from modelport.graph.ir import UNSUPPORTED_OP, Graph, Node, Ref
+from modelport.graph.names import Names
 from modelport.graph.schemas import find_schema
 
 FUSED_OPS = {

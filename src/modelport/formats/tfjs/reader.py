@@ -9,7 +9,7 @@ from typing import Any
 from modelport.errors import FormatError, InputError, listing
 from modelport.formats.package import Package, ReadOptions
 from modelport.formats.tfjs.fields import expect, optional
-from modelport.formats.tfjs.labels import embedded_labels, labels_beside
+from modelport.formats.tfjs.labels import LABEL_FILES, embedded_labels, with_labels_beside
 from modelport.formats.tfjs.manifest import read_manifest
 from modelport.storage import Source
 
@@ -41,17 +41,15 @@ def read(source: Source, options: ReadOptions) -> Package | None:
 
         package = read_layers(source, document, manifest.weights, options)
     origin = {ours: document[key] for key, ours in _ORIGIN_KEYS.items() if isinstance(document.get(key), str)}
-    labels = package.labels or embedded_labels(document)
-    label_files: list[str] = []
-    # Under any other name, the model may be one of several in its folder.
-    if labels is None and name == MODEL_FILE and not options.weights_only:
-        labels, label_files = labels_beside(source)
+    package = replace(package, labels=package.labels or embedded_labels(document))
+    # Under any other name, the model may be one of several in its folder. On a server, looking would cost requests.
+    if package.labels is None and name == MODEL_FILE and not options.weights_only and not source.store.remote:
+        package = with_labels_beside(package, source, LABEL_FILES)
     return replace(
         package,
-        labels=labels,
         origin={**origin, **package.origin},
         warnings=[*manifest.warnings, *package.warnings],
-        files=list(dict.fromkeys([name, *manifest.files, *package.files, *label_files])),
+        files=list(dict.fromkeys([name, *manifest.files, *package.files])),
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,22 +10,7 @@ import numpy as np
 
 from modelport.graph.dtypes import INT32, STRING, Array, DType
 from modelport.graph.ir import Graph, Node, Ref
-
-
-class Names:
-    """Hands out names that are not taken."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = set(taken)
-        self._tries: dict[str, int] = {}
-
-    def fresh(self, wish: str) -> str:
-        name = wish
-        while name in self._taken:
-            self._tries[wish] = self._tries.get(wish, 0) + 1
-            name = f"{wish}_{self._tries[wish]}"
-        self._taken.add(name)
-        return name
+from modelport.graph.names import Names
 
 
 class Replacement:

@@ -7,9 +7,9 @@ from typing import Any
 
 from modelport.formats.tfjs.attributes import encode_attribute, encode_shape
 from modelport.formats.tfjs.fusing import FUSED_AS
-from modelport.formats.tfjs.rewriting import Names
 from modelport.graph.dtypes import FLOAT32, INT32, Array, DType, tensorflow_name
 from modelport.graph.ir import Function, Node, Ref, Shape
+from modelport.graph.names import Names
 from modelport.graph.schemas import find_schema
 from modelport.graph.weights import Weight
 

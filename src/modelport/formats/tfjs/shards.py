@@ -15,10 +15,11 @@ from itertools import accumulate
 
 from modelport.errors import FormatError, ModelportError, listing
 from modelport.limits import Limits
-from modelport.storage import AbsentError, Span, Store, diagnose, gunzip, is_gzipped
+from modelport.storage import AbsentError, Span, Store, diagnose, diagnose_text_mode, gunzip, is_gzipped
 
 _CONVERTER_NAME = re.compile(r"shard\d+")
 _HEAD_BYTES = 512
+_SAMPLE_BYTES = 2**18
 _REMEDY = "Copy or download the model's files again, in binary mode."
 
 
@@ -48,6 +49,7 @@ class Shards:
         self.store, self.names, self.needed = store, names, needed
         self._is_exact, self._limits = is_exact, limits
         self._unzipped: dict[int, memoryview] = {}
+        self._looked_at: set[int] = set()
         self._measured: Layout | None = None
 
     def read(self, start: int, stop: int) -> memoryview:
@@ -61,6 +63,7 @@ class Shards:
             part = self.store.read(self.names[index], first, last) if unzipped is None else unzipped[first:last]
             if len(part) != last - first:
                 raise FormatError(f"{self._describe(index)} became shorter while it was being read")
+            self._require_weights(index)
             parts.append(part)
         if layout.faults and stop > layout.ends[-1]:
             raise next(iter(layout.faults.values()))
@@ -84,6 +87,17 @@ class Shards:
         if self._measured is None:
             self._measured = self._measure()
         return self._measured
+
+    def _require_weights(self, index: int) -> None:
+        """An error page can have the very size of a shard. Only bytes that are at hand are looked at."""
+        if index not in self._looked_at:
+            if fault := self._impostor(index, self.store.head_at_hand(self.names[index], _HEAD_BYTES)):
+                raise fault
+            self._looked_at.add(index)
+
+    def _impostor(self, index: int, head: bytes) -> FormatError | None:
+        cause = diagnose(head)
+        return FormatError(f"{self._describe(index)} holds no weights: {cause}") if cause else None
 
     def _confirmed(self, start: int, stop: int) -> Layout:
         guess = None if self._measured else self._guess
@@ -113,7 +127,9 @@ class Shards:
     def _measure(self) -> Layout:
         sizes, faults = self._sizes()
         if not faults and self._is_exact and sum(sizes.values()) == self.needed:
-            return Layout(list(sizes.values()))
+            heads = (self.store.head_at_hand(name, _HEAD_BYTES) for name in self.names)
+            if not any(map(diagnose, heads)):
+                return Layout(list(sizes.values()))
         for index in list(sizes):
             try:
                 head = bytes(self.store.read(self.names[index], 0, _HEAD_BYTES))
@@ -123,12 +139,14 @@ class Shards:
                 continue
             if is_gzipped(head):
                 sizes[index] = self._unzip(index, sizes[index])
-            elif impostor := diagnose(head):
-                faults[index] = FormatError(f"{self._describe(index)} holds no weights: {impostor}")
+            elif impostor := self._impostor(index, head):
+                faults[index] = impostor
                 del sizes[index]
         found = [sizes.get(index, 0) for index in range(len(self.names))]
         if not faults and sum(found) == self.needed:
             return Layout(found)
+        if not faults and self._is_exact and sum(found) > self.needed and (mangled := self._mangled(found)):
+            return Layout(found, dict.fromkeys(range(len(found)), mangled))
         intended = self._intended(sizes)
         # Spare bytes at the very end move no weight.
         if not faults and sum(found) > self.needed and (intended is None or found[:-1] == intended[:-1]):
@@ -149,6 +167,17 @@ class Shards:
             f"{'' if self._is_exact else 'at least '}{self.needed:,}. {_REMEDY}"
         )
         return Layout(found, dict.fromkeys(range(len(found)), too_short))
+
+    def _mangled(self, found: Sequence[int]) -> FormatError | None:
+        """Bytes that were added all through a shard would otherwise pass for spare ones at its end."""
+        for index in {0, len(found) - 1} - self._unzipped.keys():
+            sample = bytes(self.store.read(self.names[index], 0, _SAMPLE_BYTES))
+            if cause := diagnose_text_mode(sample, sum(found) - self.needed):
+                return FormatError(
+                    f"{self.describe()}: {sum(found):,} bytes, but the manifest needs {self.needed:,}, "
+                    f"and {cause}. {_REMEDY}"
+                )
+        return None
 
     def _sizes(self) -> tuple[dict[int, int], dict[int, ModelportError]]:
         try:

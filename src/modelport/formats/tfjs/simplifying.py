@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from modelport.formats.tfjs.refusals import RUNNABLE_OPS
-from modelport.formats.tfjs.rewriting import Names, constant_node, used_outputs
+from modelport.formats.tfjs.rewriting import constant_node, used_outputs
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import Node, Ref
+from modelport.graph.names import Names
 from modelport.graph.traversal import ordered
 from modelport.ops.inference import Known
 

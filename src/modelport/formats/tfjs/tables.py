@@ -8,10 +8,11 @@ from dataclasses import replace
 from modelport.errors import UnsupportedError
 from modelport.formats.tfjs.refusals import Refusals
 from modelport.formats.tfjs.rewrites.context import schema_of
-from modelport.formats.tfjs.rewriting import Names, constant_node
+from modelport.formats.tfjs.rewriting import constant_node
 from modelport.formats.tfjs.simplifying import without_detours
 from modelport.graph.dtypes import RESOURCE, Array
 from modelport.graph.ir import Graph, Node, Ref, resource_name
+from modelport.graph.names import Names
 from modelport.graph.traversal import ordered
 from modelport.graph.weights import Weight
 from modelport.ops.families.lookups import read_vocabulary

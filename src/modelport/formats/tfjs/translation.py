@@ -12,10 +12,11 @@ from modelport.errors import FormatError
 from modelport.formats.tfjs.fusing import fuse
 from modelport.formats.tfjs.refusals import Refusals
 from modelport.formats.tfjs.rewrites import rewrite
-from modelport.formats.tfjs.rewriting import Names, constant_node, used_outputs, zero_of
+from modelport.formats.tfjs.rewriting import constant_node, used_outputs, zero_of
 from modelport.formats.tfjs.simplifying import fold_constants, without_detours
 from modelport.graph.dtypes import BOOL, INT32, STRING, VARIANT, DType
 from modelport.graph.ir import Function, FunctionRef, Graph, Node, Ref
+from modelport.graph.names import Names
 from modelport.graph.types import typed_nodes
 from modelport.graph.weights import Weight
 from modelport.limits import Limits

@@ -9,8 +9,9 @@ from modelport.errors import FormatError
 from modelport.formats.tfjs.refusals import Refusals
 from modelport.formats.tfjs.rewrites import convolution, corrections, einsum, indexing, missing_ops, numbers
 from modelport.formats.tfjs.rewrites.context import InexpressibleError, Rewrite, Stage, Tensor, schema_of
-from modelport.formats.tfjs.rewriting import Names, Replacement, used_outputs
+from modelport.formats.tfjs.rewriting import Replacement, used_outputs
 from modelport.graph.ir import Node, Ref
+from modelport.graph.names import Names
 from modelport.graph.types import typed_nodes
 from modelport.ops.inference import Known
 

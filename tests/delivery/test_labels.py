@@ -1,0 +1,85 @@
+"""Files of class names, as people and their editors save them."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import modelport
+from modelport.cli import main
+from support.shipped import model_files, write_files
+from support.tfjs_files import node, placeholder
+
+NAMES = ["café", "猫 #1", "bird's\u2028nest"]
+YAML_NAMES = "  0: café\n  1: '猫 #1'\n  2: \"bird's\\u2028nest\"\n"
+TEXTS = [
+    ("labels.txt", "\n".join(NAMES)),
+    ("labels.txt", "".join(f"{number} {name}\n" for number, name in enumerate(NAMES))),
+    ("dict.txt", "".join(f" {name}\t\n" for name in NAMES)),
+    ("metadata.json", json.dumps({"labels": NAMES}, indent=1, ensure_ascii=False)),
+    ("metadata.yaml", f"stride: 32\nnames: # all\n{YAML_NAMES}args:\n  0: no class\n"),
+    ("metadata.yaml", "names:\n- café # one\n- '猫 #1'\n- bird's\u2028nest\n"),
+]
+SAVINGS = {
+    "clean": lambda text: text.encode(),
+    "Notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "old Mac": lambda text: text.replace("\n", "\r").encode(),
+    "converted twice": lambda text: text.replace("\n", "\r\r\n").encode(),
+    "blank lines": lambda text: f"\n{text}\n".replace("\n", "\n \n").encode(),
+}
+
+
+def classifier(folder, files, classes=3):
+    """It gives its input back. With `classes=-1` the file does not say how many there are."""
+    shape = {"dim": [{"size": "1"}, {"size": str(classes)}]}
+    signature = {"outputs": {"y": {"name": "y:0", "tensorShape": shape}}}
+    nodes = [placeholder("x", 1, classes), node("y", "Identity", "x")]
+    return write_files(folder, model_files(nodes=nodes, signature=signature) | files)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize(("name", "text"), TEXTS, ids=[name for name, _ in TEXTS])
+def test_every_spelling_gives_the_same_names(tmp_path, name, text, saving):
+    assert modelport.load(classifier(tmp_path, {name: SAVINGS[saving](text)})).labels == NAMES
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("text", "labels"), [("\ncat\ndog\n\n", ["", "cat", "dog"]), ("a\n\nb", ["a", "", "b"])])
+def test_a_blank_line_is_a_class_where_the_model_has_one_for_it(tmp_path, text, labels):
+    assert modelport.load(classifier(tmp_path, {"labels.txt": text.encode()})).labels == labels
+
+
+def test_a_blank_line_that_may_be_a_class_is_named(tmp_path):
+    with pytest.warns(UserWarning, match=r"labels\.txt: line 2 is blank"):
+        assert modelport.load(classifier(tmp_path, {"labels.txt": b"cat\n\ndog"}, -1)).labels == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("labels.txt", "a\ncafé".encode("cp1252"), "line 2 has the byte 0xe9. Save it as UTF-8"),
+        ("metadata.json", '{"labels": ["é"]}'.encode("cp1252"), "Save it as UTF-8"),
+        ("metadata.json", b'{"labels": ["a",]}', "line 1, column"),
+        ("metadata.yaml", b"names:\n  0: a\n  2: b\n", "line 3 must be `1: NAME`"),
+        ("metadata.yaml", b"names:\n  0: a long\n    name\n  1: b\n", "line 3 must be"),
+        ("metadata.yaml", b"names:\n  0: 'open\n", "line 2 must be"),
+        ("metadata.yaml", b"names: [a, b]\n", "line 1 must be `names:` alone"),
+    ],
+)
+def test_a_model_runs_without_names_that_cannot_be_read_and_says_why(tmp_path, name, data, cause):
+    folder = classifier(tmp_path, {name: data})
+    with pytest.warns(UserWarning, match=cause):
+        assert modelport.load(folder).labels is None
+    (finding,) = modelport.check(folder).findings
+    assert (finding.severity, finding.place.endswith(name), cause in finding.message) == ("warning", True, True)
+    result = CliRunner().invoke(main, ["run", str(folder), "[[0, 1, 0]]"])
+    assert (result.exit_code, result.stderr.startswith("Warning: "), cause in result.stderr) == (0, True, True)
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_the_labels_option_reads_the_same_files(tmp_path, saving):
+    folder = classifier(tmp_path, {"mine.txt": SAVINGS[saving]("0 cat\n1 émeu\n2 dog\n")})
+    result = CliRunner().invoke(main, ["run", str(folder), "[[0, 1, 0]]", "--labels", str(folder / "mine.txt")])
+    assert (result.stdout.splitlines()[1].split(), result.stderr) == (["émeu", "100.00%"], "")
