@@ -5,6 +5,7 @@ import random
 import sys
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 
 import atheris
@@ -12,8 +13,9 @@ import atheris
 MOST_SECONDS_PER_INPUT = 120
 MOST_MEGABYTES = 3000
 # Coverage of these guides the search. The rest runs too, but instrumenting every op would double the cost.
-GUIDING = ("batch", "formats", "graph", "input_files", "json_arrays", "langid", "layers", "serving", "storage")
-GUIDING += ("ops.families.examples", "ops.families.lookups")
+# Atheris never frees the result of a comparison, so code that compares large arrays, as langid does, stays out.
+GUIDING = ("batch", "formats", "graph", "input_files", "json_arrays", "layers", "serving", "storage")
+GUIDING += ("ops.families.examples", "ops.families.lookups", "ops.families.records", "ops.image_codecs")
 
 
 def noting_faults(target, work):
@@ -32,6 +34,7 @@ def noting_faults(target, work):
 
 
 def main():
+    warnings.simplefilter("ignore")
     # modelport imports lazily, so the hook stays in place while fuzzing.
     with atheris.instrument_imports(include=[f"modelport.{name}" for name in GUIDING]):
         from fuzz.targets import TARGETS

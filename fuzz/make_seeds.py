@@ -100,6 +100,23 @@ def examples():
     (fresh("examples") / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString(deterministic=True))
 
 
+def decoders():
+    with tf.Graph().as_default() as graph:
+        data = v1.placeholder(tf.string, [], "data")
+        tf.raw_ops.DecodeImage(contents=data)
+        tf.io.decode_png(data, channels=1)
+        tf.io.decode_jpeg(data, channels=3, ratio=2)
+        tf.audio.decode_wav(data)
+        tf.io.decode_compressed(data, "GZIP")
+        tf.io.decode_base64(data)
+        tf.io.decode_csv(data, [0.0, "", 0])
+        tf.strings.to_number(data)
+        tf.raw_ops.UnicodeDecodeWithOffsets(input=data, input_encoding="UTF-8")
+        tf.raw_ops.RegexReplace(input="a1 é中", pattern=data, rewrite="-")
+        tf.raw_ops.RegexReplace(input="a1 é中", pattern=r"(\w)", rewrite=data)
+    (fresh("decoders") / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString(deterministic=True))
+
+
 def tfjs_weights():
     entries = [
         {"name": "words", "shape": [2], "dtype": "string"},
@@ -187,5 +204,5 @@ def ppljs():
     (folder / "model.dat").write_bytes(np.arange(9, dtype="<f4").tobytes())
 
 
-for write in (graphs, examples, tfjs_weights, table_model, layers, saved_models, saft, ppljs):
+for write in (graphs, examples, decoders, tfjs_weights, table_model, layers, saved_models, saft, ppljs):
     write()

@@ -2,14 +2,21 @@
 
 import gzip
 import io
+import re
 import tarfile
 import tempfile
+import wave
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
+
+import httpx
+import numpy as np
+from PIL import Image
 
 import modelport
 from fuzz import mutators
@@ -19,18 +26,27 @@ from modelport.batch.jsonl_input import open_jsonl
 from modelport.batch.tables import TableOptions
 from modelport.engine.options import EngineOptions
 from modelport.formats.package import ReadOptions
+from modelport.formats.tfjs.labels import LABEL_FILES
 from modelport.input_files import FileOptions, InputReader
 from modelport.ops.example_messages import serialize_example
 from modelport.serving import protocol
 from modelport.serving.versions import Served
-from modelport.storage import Source, diagnose
+from modelport.storage import Source, diagnose, diagnose_text_mode, http
 from modelport.storage.addresses import Address
 from modelport.storage.local import MemoryStore
+from modelport.storage.progress import Progress
+from modelport.storage.remote import RemoteStore
+from modelport.storage.transport import Budget
 
 SEEDS = Path(__file__).parent / "seeds"
 # Low, so that an input which is merely large is refused and not taken for a leak.
 LIMITS = modelport.Limits(
-    tensor_bytes=2**22, folded_bytes=2**16, json_bytes=2**22, archive_bytes=2**22, expanded_nodes=5000
+    tensor_bytes=2**22,
+    folded_bytes=2**16,
+    json_bytes=2**22,
+    archive_bytes=2**22,
+    decoded_bytes=2**22,
+    expanded_nodes=5000,
 )
 
 
@@ -92,6 +108,76 @@ def locate(data):
     address.describe(path)
     address.folder(name).locate(path)
     diagnose(data)
+    diagnose_text_mode(data, 4)
+
+
+def read_answers(data):
+    """A server whose every answer is the input: a status, headers, a blank line and a body."""
+    head, _, body = data.partition(b"\n\n")
+    status, *lines = head.split(b"\n")
+    headers = [line.partition(b": ")[::2] for line in lines]
+    # The HTTP library lets nothing else through.
+    if not re.fullmatch(rb"[2-5]\d\d", status) or any(len(value) > 4000 for _, value in headers):
+        return
+
+    def answer(request):
+        return httpx.Response(int(status), headers=headers, stream=httpx.ByteStream(body))
+
+    address, name = Address.split("http://127.0.0.1/m/weights.bin")
+    session = http.Session(address.prefix, {}, httpx.MockTransport(answer))
+    for ask in (lambda store: store.size(name), lambda store: store.read(name, 2, 6), lambda store: store.read(name)):
+        with mock.patch.multiple(http, ATTEMPTS=1), suppress(modelport.ModelportError):
+            ask(RemoteStore(http.HttpTransport(address, session), Budget(LIMITS), Progress(None)))
+
+
+def in_each_of(seed, names):
+    """A target that puts its input in place of each of these files in turn, with the others of them absent."""
+
+    def parse(data):
+        kept = {name: content for name, content in files_of(seed).items() if name not in names}
+        for name in names:
+            with suppress(modelport.ModelportError):
+                open_model(kept | {name: data})
+
+    return parse
+
+
+def read_checkpoint_files(data):
+    for name in ("checkpoint", "model.data-00000-of-00001"):
+        with suppress(modelport.ModelportError):
+            open_model(files_of("checkpoint") | {name: data})
+
+
+@cache
+def decoders():
+    model = modelport.load(SEEDS / "decoders" / "graph.pb", limits=LIMITS)
+    return model, list(model.signatures["serving_default"].outputs)
+
+
+def decode(data):
+    """Every op that parses a string."""
+    model, outputs = decoders()
+    for output in outputs:
+        with suppress(modelport.ModelportError):
+            model.run(np.array(data, object), outputs=[output])
+
+
+def decodable():
+    picture = Image.fromarray(np.arange(192, dtype=np.uint8).reshape(8, 8, 3))
+    files = []
+    for format in ("JPEG", "PNG", "GIF", "BMP", "WEBP"):
+        picture.save(file := io.BytesIO(), format)
+        files.append(file.getvalue())
+    with wave.open(file := io.BytesIO(), "wb") as sound:
+        sound.setparams((2, 2, 8000, 2, "NONE", ""))
+        sound.writeframes(bytes(8))
+    return [*files, file.getvalue(), gzip.compress(b"ab", mtime=0), b'1.5,"a""b",2', b"-0x1p3", "[é中]+|\\d".encode()]
+
+
+def check_model(data):
+    """Past reading: whatever opens is also compiled and run."""
+    seed = "tfjs-graph" if b'"node"' in data else "tfjs-layers"
+    modelport.check(data, weights=files_of(seed)["weights.bin"], limits=LIMITS, threads=1, timeout=0.5)
 
 
 @cache
@@ -148,18 +234,37 @@ TARGETS = {
     "tfjs-layers": file_of("tfjs-layers", "model.json", mutators.in_json),
     "tfjs-manifest": file_of("tfjs-weights", "model.json", mutators.in_json),
     "tfjs-shard": file_of("tfjs-weights", "weights.bin"),
-    "tfjs-labels": file_of("tfjs-graph", "metadata.yaml"),
+    "tfjs-labels": Target(
+        in_each_of("tfjs-layers", LABEL_FILES),
+        lambda: [files_of("tfjs-layers")["metadata.json"], files_of("tfjs-graph")["metadata.yaml"], b"0 a\r\n\n1 b"],
+    ),
     "savedmodel": file_of("savedmodel", "saved_model.pb", mutators.in_protobuf("SavedModel")),
     "savedmodel-v1": file_of("savedmodel-v1", "saved_model.pb", mutators.in_protobuf("SavedModel")),
     "graphdef": file_of("graphdef", "graph.pb", mutators.in_protobuf("GraphDef"), named=True),
     "graphdef-text": file_of("graphdef", "graph.pbtxt", named=True),
     "checkpoint": file_of("checkpoint", "model.index", mutators.in_checkpoint_index),
+    "checkpoint-files": Target(
+        read_checkpoint_files, lambda: [data for name, data in files_of("checkpoint").items() if name != "model.index"]
+    ),
     "saft": Target(identify_with, lambda: list(files_of("saft").values()), mutators.in_saft),
     "ppljs": Target(rewrite_ppljs, lambda: [files_of("ppljs")["model.json"]], mutators.in_json),
     "vocabulary": Target(read_vocabulary, lambda: [b"a\nb\n", b"\xef\xbb\xbfa\tb\r\nc"]),
     "example": Target(
         lambda data: example_model().run([data, data]),
         lambda: [serialize_example({"fixed": [1.0, 2.0], "steps": [1, 2], "sparse": ["a"], "ragged": [3]})],
+    ),
+    "decoders": Target(decode, decodable),
+    "check": Target(
+        check_model, lambda: [files_of(seed)["model.json"] for seed in ("tfjs-graph", "tfjs-layers")], mutators.in_json
+    ),
+    "http": Target(
+        read_answers,
+        lambda: [
+            b'206\nContent-Range: bytes 2-5/8\nContent-Length: 4\nETag: W/"a"\n\ncdef',
+            b"200\nContent-Encoding: gzip\nContent-Type: text/html\n\n" + gzip.compress(b"<html>abc", mtime=0),
+            b"429\nRetry-After: Fri, 31 Dec 1999 23:59:59 GMT\n\n",
+            b"302\nLocation: //127.0.0.1:1/a?b\n\n",
+        ],
     ),
     "archive": Target(partial(modelport.load_weights, limits=LIMITS), archives),
     "url": Target(locate, lambda: [b"https://u:p@host/o/a%2Fmodel.json?t=a/b#c\n./d/e%20f.bin?g", b"s3://a/b\nc"]),
