@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import modelport
 from modelport.cli import main
-from support.shipped import model_files, write_files
+from support.shipped import LFS_POINTER, PAGE, model_files, write_files
 from support.tfjs_files import node, placeholder
 
 NAMES = ["café", "猫 #1", "bird's\u2028nest"]
@@ -51,6 +51,13 @@ def test_a_blank_line_is_a_class_where_the_model_has_one_for_it(tmp_path, text, 
     assert modelport.load(classifier(tmp_path, {"labels.txt": text.encode()})).labels == labels
 
 
+def test_a_class_may_be_called_like_an_error(tmp_path):
+    assert modelport.load(classifier(tmp_path, {"labels.txt": b"forbidden\nallowed"})).labels == [
+        "forbidden",
+        "allowed",
+    ]
+
+
 def test_a_blank_line_that_may_be_a_class_is_named(tmp_path):
     with pytest.warns(UserWarning, match=r"labels\.txt: line 2 is blank"):
         assert modelport.load(classifier(tmp_path, {"labels.txt": b"cat\n\ndog"}, -1)).labels == ["cat", "dog"]
@@ -60,6 +67,9 @@ def test_a_blank_line_that_may_be_a_class_is_named(tmp_path):
     ("name", "data", "cause"),
     [
         ("labels.txt", "a\ncafé".encode("cp1252"), "line 2 has the byte 0xe9. Save it as UTF-8"),
+        ("labels.txt", LFS_POINTER, "Git LFS pointer"),
+        ("labels.txt", PAGE, "HTML page"),
+        ("dict.txt", b"404: Not Found", "error message"),
         ("metadata.json", '{"labels": ["é"]}'.encode("cp1252"), "Save it as UTF-8"),
         ("metadata.json", b'{"labels": ["a",]}', "line 1, column"),
         ("metadata.yaml", b"names:\n  0: a\n  2: b\n", "line 3 must be `1: NAME`"),

@@ -10,7 +10,7 @@ from modelport.errors import FetchError, FormatError
 from modelport.formats import label_lists
 from modelport.formats.label_lists import LabelList
 from modelport.formats.package import Caution, Package
-from modelport.storage import Source
+from modelport.storage import Source, diagnose
 
 LABELS_KEY = "labels"
 """In `userDefinedMetadata`."""
@@ -41,6 +41,12 @@ def with_labels_beside(package: Package, source: Source, names: Iterable[str]) -
 def _read(package: Package, source: Source, name: str) -> LabelList:
     if name == METADATA_FILE:
         return LabelList(_list_in(source.json(name), [LABELS_KEY, "wordLabels", "words"]))
+    # A server's plain error is one line, and a longer list may well start with a class called "forbidden".
+    head = source.head(name)
+    if (cause := diagnose(head)) and (
+        len(head.strip().splitlines()) == 1 or head.lstrip().startswith((b"<", b"version "))
+    ):
+        raise FormatError(cause)
     if name.endswith(".yaml"):
         return label_lists.from_yaml(source.text(name))
     return label_lists.from_lines(source.text(name), label_lists.class_counts(package.signatures.values()))
