@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 import threading
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -14,7 +13,7 @@ import numpy as np
 
 from modelport import formats
 from modelport.engine.options import EngineOptions
-from modelport.errors import UnsupportedError, printable
+from modelport.errors import UnsupportedError
 from modelport.formats.package import Caution, Package, ReadOptions, as_tags
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import Signature
@@ -190,8 +189,7 @@ def load(
     package = formats.read(opened, ReadOptions(limits=bounds, tags=as_tags(tags), layers=layers or {}))
     for finding in package.warnings:
         if isinstance(finding, Caution):
-            message = f"{finding.place}: {finding.message.rstrip('.')}. {finding.remedy}"
-            warnings.warn(printable(message.strip()), stacklevel=2)
+            finding.warn(stacklevel=2)
     if progress:
         prefetch(package.weights.values())
     opened.progress.finish()

@@ -18,14 +18,14 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from modelport import formats
-from modelport.errors import FormatError, InputError, printable
+from modelport.errors import FormatError, InputError, LimitError, printable
 from modelport.formats.package import ReadOptions, as_tags
 from modelport.formats.tfjs.labels import LABEL_FILES
 from modelport.limits import Limits
-from modelport.storage import Source, decode_text, gunzip, is_gzipped, open_source, parse_json
+from modelport.storage import Source, decode_text, diagnose, gunzip, is_gzipped, open_source, parse_json
 from modelport.storage.local import FolderStore
 from modelport.storage.names import inside, is_url
-from modelport.storage.output import atomic_output, prepare_target, reporting_disk
+from modelport.storage.output import atomic_output, link_or_copy, prepare_target, reporting_disk
 from modelport.storage.remote import RemoteStore, in_parallel
 from modelport.storage.transport import Stamp
 
@@ -60,19 +60,24 @@ def pull(
         package = formats.read(source, options)
         is_tfjs = package.format.startswith("tfjs")
         wanted = LABEL_FILES if is_tfjs else _SAVED_MODEL_COMPANIONS if package.format == "savedmodel" else ()
-        companions = [name for name in wanted if name not in package.files and source.store.exists(name)]
+        companions = [name for name in wanted if name not in package.files and _is_there(source, name)]
         names = _local_names([*package.files, *companions], is_tfjs)
         parts = _download(source, names, staging)
         with atomic_output(folder, is_folder=True, overwrite=overwrite) as copy:
             for name, part in parts.items():
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)
-                part.rename(copy / name)
+                link_or_copy(part, copy / name)  # The part stays, in case what follows is interrupted.
             if is_tfjs:
                 _suit_tfjs(copy, names, source.limits)
             _verify(copy, names[package.files[0]], source, options)
             sizes = {name: (copy / name).stat().st_size for name in parts}
     source.progress.finish()
     return Pulled(package.format, sizes)
+
+
+def _is_there(source: Source, name: str) -> bool:
+    """Some hosts answer 200 with a note of their own for a file that they do not have."""
+    return source.store.exists(name) and not diagnose(source.head(name), is_list=True)
 
 
 def _local_names(files: Sequence[str], is_tfjs: bool) -> dict[str, str]:
@@ -83,7 +88,10 @@ def _local_names(files: Sequence[str], is_tfjs: bool) -> dict[str, str]:
     taken: set[str] = set()
     for index, name in enumerate(files):
         path = unquote(name.partition("?")[0])
-        local = inside(re.sub(r'[\0-\x1f"#%*:<>?|]', "_", posixpath.basename(path) if is_url(name) else path) or "file")
+        local = inside(
+            re.sub(r'[\0-\x1f"#%*:<>?|\ud800-\udfff]', "_", posixpath.basename(path) if is_url(name) else path)
+            or "file"
+        )
         if index == 0 and not local.endswith((".json", ".pb")):
             local = "model.json"
         while local.casefold() in taken:
@@ -166,14 +174,20 @@ def _suit_tfjs(copy: Path, names: Mapping[str, str], limits: Limits) -> None:
             gzipped = is_gzipped(file.read(3))
         if gzipped:
             with suppress(FormatError):  # Weights can begin with these bytes by chance.
-                path.write_bytes(gunzip(path.read_bytes(), local, limits))
+                _rewrite(path, gunzip(path.read_bytes(), local, limits))
         if local.endswith(".json"):
-            data = path.read_bytes()
-            document = parse_json(data, local, limits)
-            if _rename_shards(document, names):
-                path.write_text(json.dumps(document, separators=(",", ":")), "utf-8")
-            elif data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                path.write_bytes(decode_text(data, local).encode())
+            # The model's own files have been parsed already, and a companion that cannot be is copied as it is.
+            with suppress(FormatError, LimitError):
+                document = parse_json(data := path.read_bytes(), local, limits)
+                if _rename_shards(document, names):
+                    _rewrite(path, json.dumps(document, separators=(",", ":")).encode())
+                elif data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    _rewrite(path, decode_text(data, local).encode())
+
+
+def _rewrite(path: Path, data: bytes | memoryview) -> None:
+    path.unlink()  # It is a link to the downloaded part, which must stay as it came.
+    path.write_bytes(data)
 
 
 def _rename_shards(document: Any, names: Mapping[str, str]) -> bool:

@@ -118,6 +118,18 @@ def test_a_signature_that_names_nothing(check):
     assert_one_each(report.findings, ("signature", "nowhere"))
 
 
+def test_outputs_that_an_op_does_not_have(check, tmp_path):
+    report = check(model_files(signature={"outputs": {"y": {"name": "y:7"}}}), run=False)
+    assert_one_each(report.errors, ("signature", "'y:7'", "AddV2 has 1 output"))
+    report = check(model_files(nodes=[X, node("y", "Relu", "x:3")]), run=False)
+    assert_one_each(report.errors, ("'x:3'", "Placeholder has 1 output"))
+    (tmp_path / "g.pbtxt").write_text(
+        'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }\n'
+        'node { name: "y" op: "Relu" input: "x:3" }'
+    )
+    assert_one_each(modelport.check(tmp_path / "g.pbtxt", run=False).errors, ("'x:3'", "Placeholder has 1 output"))
+
+
 def test_where_a_browser_computes_something_else(check):
     report = check(model_files(nodes=[X, node("y", "FakeQuantWithMinMaxVars", "x", "w0", "w1")]), run=False)
     assert_one_each(report.warnings, ("TF.js", "'y'"))

@@ -6,8 +6,10 @@ from email.utils import formatdate
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import modelport
+from modelport.cli import main
 from modelport.storage import Span, http, open_source
 from modelport.storage.addresses import Address
 from modelport.storage.remote import MOST_PARALLEL
@@ -221,6 +223,55 @@ def test_halves_of_two_versions_are_never_joined():
     site = Site(FILES, meddle=first_times(1, cut_and_replace))
     with site, pytest.raises(modelport.FetchError, match="changed on the server"):
         modelport.load_weights(f"{site.url}/model.json")
+
+
+@pytest.mark.parametrize("date", [formatdate(0, usegmt=True), None], ids=["dated", "always just now"])
+def test_without_a_tag_the_date_shows_a_change(date):
+    def undated(request, answer):
+        del answer.headers["ETag"]
+        is_resumed = "range" in request.headers
+        if request.name == SHARDS[1] and request.method == "GET":
+            answer.cut_after = None if is_resumed else 1000
+            now = formatdate(10**9 + is_resumed, usegmt=True)
+            answer.headers |= {"Last-Modified": date if date and not is_resumed else now}
+            answer.headers |= {"Date": formatdate(usegmt=True) if date else now}
+
+    with Site(FILES, meddle=undated) as site:
+        if date:
+            with pytest.raises(modelport.FetchError, match="changed on the server"):
+                modelport.load_weights(f"{site.url}/model.json")
+        else:
+            assert_weights(modelport.load_weights(f"{site.url}/model.json"))
+
+
+@pytest.mark.parametrize("login", ["user:SECRET/SECRET@", "user:SECRET#SECRET@", "user:SECRET?SECRET@"])
+def test_a_password_that_breaks_the_url_is_not_shown(login):
+    with Site(FILES) as site:
+        report = modelport.check(f"{site.url}/model.json".replace("//", f"//{login}"))
+    assert "percent-encode" in str(report) and "SECRET" not in str(report)
+
+
+def test_a_pasted_url_may_have_spaces_around_it():
+    with Site(FILES) as site:
+        assert_weights(modelport.load_weights(f" {site.url}/model.json?token=SECRET\n"))
+
+
+def test_inspect_keeps_tokens_out_of_its_example():
+    with Site(FILES) as site:
+        arguments = [f"{site.url}/model.json?token=SECRET", "--weights-from", f"{site.url}/?token=SECRET"]
+        shown = CliRunner().invoke(main, ["inspect", *arguments]).stdout
+    assert f'weights="{site.url}/"' in shown and "SECRET" not in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("SSL_CERT_FILE", "absent.pem"), ("https_proxy", "x://u:SECRET@127.0.0.1")]
+)
+def test_unusable_settings_in_the_environment_are_named(monkeypatch, name, value):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv(name, value)
+    with Site(FILES) as site, pytest.raises(modelport.FetchError, match=name.upper()) as caught:
+        modelport.load(f"{site.url}/model.json")
+    assert "SECRET" not in str(caught.value)
 
 
 DATA = bytes(range(256)) * 16

@@ -51,11 +51,16 @@ def test_a_blank_line_is_a_class_where_the_model_has_one_for_it(tmp_path, text, 
     assert modelport.load(classifier(tmp_path, {"labels.txt": text.encode()})).labels == labels
 
 
-def test_a_class_may_be_called_like_an_error(tmp_path):
-    assert modelport.load(classifier(tmp_path, {"labels.txt": b"forbidden\nallowed"})).labels == [
-        "forbidden",
-        "allowed",
-    ]
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("labels", [["forbidden", "allowed"], ["0 fingers", "1 finger", "2 fingers"]])
+def test_names_that_only_look_like_something_else(tmp_path, labels):
+    files = {"labels.txt": "\n".join(labels).encode(), "metadata.json": b'{"words": ["a", "of", "the", "to"]}'}
+    assert modelport.load(classifier(tmp_path, files, len(labels))).labels == labels
+
+
+def test_a_heading_that_would_shift_every_class(tmp_path):
+    with pytest.warns(UserWarning, match="names 4 classes, but the model has 3"):
+        modelport.load(classifier(tmp_path, {"labels.txt": b"Classes\ncat\ndog\nbird"}))
 
 
 def test_a_blank_line_that_may_be_a_class_is_named(tmp_path):
@@ -68,7 +73,9 @@ def test_a_blank_line_that_may_be_a_class_is_named(tmp_path):
     [
         ("labels.txt", "a\ncafé".encode("cp1252"), "line 2 has the byte 0xe9. Save it as UTF-8"),
         ("labels.txt", LFS_POINTER, "Git LFS pointer"),
-        ("labels.txt", PAGE, "HTML page"),
+        ("labels.txt", b"\xef\xbb\xbf" + PAGE, "HTML page"),
+        ("labels.txt", b'{\n  "error": {\n    "code": 404\n  }\n}', "error message"),
+        ("metadata.json", b"[" * 101 + b"]" * 101, "nesting"),
         ("dict.txt", b"404: Not Found", "error message"),
         ("metadata.json", '{"labels": ["é"]}'.encode("cp1252"), "Save it as UTF-8"),
         ("metadata.json", b'{"labels": ["a",]}', "line 1, column"),

@@ -206,6 +206,13 @@ def test_the_download_limit_counts_all_files_together():
             modelport.load_weights(f"{site.url}/model.json", limits={"download_bytes": total - 1})
 
 
+def test_gzipped_shards_count_together(tmp_path):
+    write_files(tmp_path, FILES | {name: gzip.compress(FILES[name]) for name in SHARDS})
+    assert len(modelport.load(tmp_path, limits={"archive_bytes": 6 * 4096}).weights) == 4
+    with pytest.raises(modelport.LimitError, match="archive_bytes"):
+        modelport.load(tmp_path, limits={"archive_bytes": 6 * 4096 - 1})
+
+
 def test_a_gzipped_shard_is_bounded(tmp_path):
     write_files(tmp_path, FILES | {SHARDS[0]: gzip.compress(bytes(8 * MIB))})
     with pytest.raises(modelport.LimitError, match="archive_bytes"):

@@ -8,7 +8,7 @@ import pytest
 
 import modelport
 from support.shipped import PAGE, SHARD_BYTES, SHARDS, assert_weights, model_files, write_files, zipped
-from support.web import Site
+from support.web import Site, files_of
 
 WEIGHTS = {"w0": np.random.default_rng(0).standard_normal(1536, np.float32)}
 FILES = model_files(["group1-shard1of1.bin"], WEIGHTS, 2**22)
@@ -31,9 +31,8 @@ def read(request, tmp_path):
                 return modelport.load_weights(f"{site.url}/model.json", names)
         if request.param == "fetch":
             return modelport.load_weights("model.json", names, fetch=files.get)
-        return modelport.load_weights(
-            zipped(files) if request.param == "archive" else write_files(tmp_path, files), names
-        )
+        source = zipped(files) if request.param == "archive" else write_files(tmp_path / "read", files)
+        return modelport.load_weights(source, names)
 
     return weights_of
 
@@ -47,12 +46,48 @@ def test_a_shard_that_was_handled_as_text(read, mangle, cause):
 @pytest.mark.parametrize("spare", [b"\n", b"\r\n", bytes(100)])
 @pytest.mark.parametrize("weights", [WEIGHTS, {"w0": np.zeros(1536, np.float32)}], ids=["random", "zeros"])
 def test_spare_bytes_at_the_end_change_no_weight(read, weights, spare):
-    assert_weights(read(FILES | {SHARD: weights["w0"].tobytes() + spare}), weights)
+    with pytest.warns(UserWarning, match="the manifest accounts for only 6,144"):
+        assert_weights(read(FILES | {SHARD: weights["w0"].tobytes() + spare}), weights)
 
 
-def test_load_warns_of_spare_bytes():
-    with pytest.warns(UserWarning, match="holds 6,145 bytes, but the manifest accounts for only 6,144"):
-        modelport.load(zipped(FILES | {SHARD: FILES[SHARD] + b"\0"}))
+def test_load_warns_of_spare_bytes_once():
+    with pytest.warns(UserWarning, match="holds 6,145 bytes") as given:
+        assert_weights(modelport.load(zipped(FILES | {SHARD: FILES[SHARD] + b"\0"})).weights, WEIGHTS)
+    assert len(given) == 1
+
+
+def saved(folder, weights, shard_size=0):
+    modelport.save_weights(weights, folder / "saved", "tfjs-weights", shard_size=shard_size)
+    files = files_of(folder / "saved")
+    manifest = next(name for name in files if name.endswith(".json"))
+    return {"model.json": files.pop(manifest), **dict(sorted(files.items()))}
+
+
+@pytest.mark.parametrize("first", [np.zeros(70_000, np.float32), np.array([b"abcd"], object)], ids=["zeros", "string"])
+def test_line_ends_were_converted_whatever_comes_first(read, tmp_path, first):
+    files = saved(tmp_path, {"first": first, **WEIGHTS})
+    with pytest.raises(modelport.FormatError, match="carriage return"):
+        read({name: data.replace(b"\n", b"\r\n") for name, data in files.items()}, ["w0"])
+
+
+def test_a_short_shard_after_strings_shifts_nothing(read, tmp_path):
+    files = saved(tmp_path, {"text": np.array(b"a" * 5000, object), **WEIGHTS, "w1": WEIGHTS["w0"]}, 4096)
+    second = list(files)[2]
+    with pytest.raises(modelport.FormatError, match=f"{second} has 3,696 bytes"):
+        read(files | {second: files[second][:-400]}, ["w0"])
+
+
+def test_a_string_may_look_like_an_error_where_a_shard_starts(read, tmp_path):
+    weights = {"text": np.array([b"x" * 4092 + b" forbidden fruit"], object)}
+    assert_weights(read(saved(tmp_path, weights, 4096)), weights)
+
+
+def test_many_strings_before_a_weight_are_fetched_once(tmp_path):
+    large = np.ones(250_000, np.float32)
+    strings = {f"s{index}": np.array(b"a", object) for index in range(100)}
+    with Site(saved(tmp_path, strings | {"w": large, "z": large})) as site:
+        assert_weights(modelport.load_weights(f"{site.url}/model.json", ["w"]), {"w": large})
+    assert site.sent - len(site.files["model.json"]) < 1_100_000 and len(site.requests) < 8
 
 
 @pytest.mark.parametrize("names", [None, ["w1"]])

@@ -45,15 +45,26 @@ def test_a_new_or_empty_folder_needs_no_overwrite(tmp_path):
     "old",
     [
         OLD | {"labels.txt": b"stale", "metadata.json": b'{"labels": ["stale"]}'},
+        OLD | {"metadata.yaml": b"names:\n  0: stale"},
+        OLD | {"metadata.json": b'{"words": ["stale"]}'},
+        {"model.json": b'{"weightSpecs": []}', "weights.bin": b""},
         {"model.json": model_files(["./shards/a"])["model.json"], "shards/a": b""},
         {"saved_model.pb": b"", "variables/variables.index": b"", "assets/words": b""},
         {"checkpoint": b"", "c.index": b"", "c.data-00000-of-00001": b""},
     ],
-    ids=["tfjs", "subfolder", "savedmodel", "checkpoint"],
+    ids=["tfjs", "yaml", "words", "specs", "subfolder", "savedmodel", "checkpoint"],
 )
 def test_replacing_a_model_removes_its_files_and_keeps_the_rest(tmp_path, either_way, old):
     mine = {"notes.txt": b"mine", "config.json": b"{}"}
     write_folder(write_files(tmp_path / "m", old | mine))
+    assert files_of(tmp_path) == prefixed("m/", NEW | mine)
+
+
+@pytest.mark.parametrize(
+    ("name", "mine"), [("model.json", {"metadata.yaml": b"author: me"}), ("hand.json", {"dict.txt": b"my notes"})]
+)
+def test_files_that_the_model_never_read_as_labels_stay(tmp_path, name, mine):
+    write_folder(write_files(tmp_path / "m", {name: OLD["model.json"], **mine}))
     assert files_of(tmp_path) == prefixed("m/", NEW | mine)
 
 

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import modelport
+from modelport import pulling
 from modelport.cli import main
 from modelport.pulling import pull
 from support import needs
@@ -119,6 +120,28 @@ def test_two_pulls_do_not_share_their_parts(tmp_path):
         with open(tmp_path / ".m.pull" / "lock") as lock, pytest.raises(modelport.InputError, match="another pull"):
             fcntl.flock(lock, fcntl.LOCK_EX)
             pull(f"{site.url}/model.json", tmp_path / "m")
+
+
+def test_ctrl_c_while_the_copy_is_read_back_loses_no_download(tmp_path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    with Site(FILES | {SHARDS[0]: gzip.compress(FILES[SHARDS[0]])}) as site:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(pulling, "_verify", interrupted)
+            pull(f"{site.url}/model.json", tmp_path / "m")
+        site.requests.clear()
+        pull(f"{site.url}/model.json", tmp_path / "m")
+    assert set(site.asked()).isdisjoint(SHARDS)
+    assert files_of(tmp_path) == prefixed("m/", FILES)
+
+
+@pytest.mark.parametrize("metadata", [b"", b'{"author": "Zo\xeb"}', b'{"vocabulary_size": 3}'])
+def test_a_companion_is_copied_whatever_it_holds_and_pulled_again(tmp_path, metadata):
+    with Site(FILES | {"metadata.json": metadata, "labels.txt": b"Not Found"}) as site:
+        for _ in range(2):
+            pull(f"{site.url}/model.json", tmp_path / "m", overwrite=True)
+    assert files_of(tmp_path) == prefixed("m/", FILES | {"metadata.json": metadata})
 
 
 def test_an_archive_is_unpacked(tmp_path):

@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
         with site.lock:
             site.busy -= 1
             site.sent += len(body)
-        self.send_response(answer.status)
+        self.send_response_only(answer.status)
         for name, value in {"Content-Length": len(answer.body), **answer.headers}.items():
             if value is not None:
                 self.send_header(name, value)

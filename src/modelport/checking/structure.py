@@ -9,7 +9,7 @@ from modelport.checking.report import GET_A_FRESH_COPY, Findings
 from modelport.errors import FormatError, listing
 from modelport.formats.package import Package
 from modelport.graph.ir import Graph, Node, Ref, Signature
-from modelport.graph.traversal import all_nodes, called_functions, predecessors
+from modelport.graph.traversal import absent_outputs, all_nodes, called_functions, predecessors, why_no_output
 from modelport.ops.refusals import REFUSED
 
 _MOST_CYCLES = 20
@@ -22,11 +22,13 @@ def check_edges(graph: Graph, findings: Findings) -> bool:
     """Report every input, call and initializer that names nothing, and every cycle. Gives whether there is none."""
     scopes = {"": graph.nodes} | {f" of function {name!r}": body.nodes for name, body in graph.functions.items()}
     faults = []
+    past_the_end: list[FormatError] = []
     for scope, nodes in scopes.items():
         for node in nodes.values():
             place = f"node {node.name!r}{scope}"
             absent = dict.fromkeys(name for name in predecessors(node) if name not in nodes)
             faults += [(place, f"{place} ({node.op}) reads {name!r}, which is not in the graph") for name in absent]
+            past_the_end += absent_outputs(node, nodes)
             absent = dict.fromkeys(name for name in called_functions(node) if name not in graph.functions)
             faults += [(place, f"{place} calls the function {name!r}, which is not in the model") for name in absent]
         faults += [
@@ -34,7 +36,9 @@ def check_edges(graph: Graph, findings: Findings) -> bool:
         ]
     for place, message in faults:
         findings.error(place, message, GET_A_FRESH_COPY)
-    return not faults
+    for error in past_the_end:
+        findings.caught(error)  # As the TF.js reader reports them, so that they are listed once.
+    return not (faults or past_the_end)
 
 
 def _cycles(nodes: Mapping[str, Node]) -> list[list[str]]:
@@ -95,9 +99,12 @@ def _place(what: str) -> str:
 
 def _names_tensors(graph: Graph, name: str, signature: Signature, findings: Findings) -> bool:
     specs = [*signature.inputs.items(), *signature.outputs.items()]
-    absent = [(key, spec) for key, spec in specs if Ref.parse(spec.name).node not in graph.nodes]
-    for key, spec in absent:
-        findings.error(
-            f"signature {name!r}", f"its {key!r} is {spec.name!r}, which is not in the graph", GET_A_FRESH_COPY
-        )
-    return not absent
+    is_sound = True
+    for key, spec in specs:
+        ref = Ref.parse(spec.name)
+        cause = why_no_output(graph.nodes, ref)
+        if cause or ref.node not in graph.nodes:
+            message = f"its {key!r} is {spec.name!r}, " + (f"but {cause}" if cause else "which is not in the graph")
+            findings.error(f"signature {name!r}", message, GET_A_FRESH_COPY)
+            is_sound = False
+    return is_sound

@@ -178,8 +178,11 @@ def _python_call(source: str, loading: Loading, model: Model) -> list[str]:
     from modelport.storage.names import without_secrets
     from modelport.summary import example_shape
 
-    arguments = _literal(without_secrets(source) if "://" in source else source)
-    arguments += f", weights={_literal(loading.weights)}" if loading.weights else ""
+    def shown(place: str) -> str:
+        return _literal(without_secrets(place) if "://" in place else place)
+
+    arguments = shown(source)
+    arguments += f", weights={shown(loading.weights)}" if loading.weights else ""
     arguments += f", tags={_literal(loading.tags)}" if loading.tags else ""
     if model._package.graph is None or not model.signatures:
         return ["import modelport", "", f"weights = modelport.load_weights({arguments})"]

@@ -36,7 +36,9 @@ def from_lines(text: str, counts: Collection[int]) -> LabelList:
     names = [line for line in lines if line]
     numbered = [name.split(maxsplit=1) for name in names]
     if all(len(pair) == 2 and pair[0] == str(number) for number, pair in enumerate(numbered)):
-        return LabelList([name for _, name in numbered])  # Teachable Machine writes `0 Cat`.
+        # Teachable Machine writes `0 Cat`. In `0 fingers`, `1 finger`, `2 fingers` the numbers belong to the names.
+        bare = [name for _, name in numbered]
+        return LabelList(bare if len(set(bare)) == len(bare) else names)
     if len(names) == len(lines) or len(names) in counts:
         return LabelList(names)
     if len(lines) in counts:

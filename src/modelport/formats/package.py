@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
+from modelport.errors import printable
 from modelport.graph.ir import Graph, Signature
 from modelport.graph.weights import Weight
 from modelport.limits import Limits
@@ -45,6 +47,10 @@ class Finding:
 
 class Caution(Finding):
     """A warning that bears on results, so that `load` gives it too, and not `check` alone."""
+
+    def warn(self, stacklevel: int) -> None:
+        message = f"{self.place}: {self.message.rstrip('.')}. {self.remedy}"
+        warnings.warn(printable(message.strip()), stacklevel=stacklevel + 1)
 
 
 @dataclass(frozen=True, kw_only=True)

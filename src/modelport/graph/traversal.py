@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from modelport.errors import FormatError, listing
 from modelport.graph.ir import Function, FunctionRef, Graph, Node, Ref
+from modelport.graph.schemas import find_schema
 from modelport.limits import Limits
 
 
@@ -53,6 +54,20 @@ def ordered(nodes: Mapping[str, Node], targets: Iterable[str], fed: Collection[R
                 order.append(node)
                 path.pop()
     return order
+
+
+def why_no_output(nodes: Mapping[str, Node], ref: Ref) -> str | None:
+    """If `ref` is past the outputs that its node's op can have, a clause that says how many those are."""
+    schema = find_schema(nodes[ref.node].op) if ref.output and ref.node in nodes else None
+    if schema and ref.output >= len(schema.outputs) and not any(output.is_list for output in schema.outputs):
+        return f"{schema.name} has {len(schema.outputs)} output{'s' * (len(schema.outputs) != 1)}"
+    return None
+
+
+def absent_outputs(node: Node, nodes: Mapping[str, Node]) -> Iterator[FormatError]:
+    for ref in node.inputs:
+        if cause := why_no_output(nodes, ref):
+            yield FormatError(f"node {node.name!r} ({node.op}) reads {str(ref)!r}, but {cause}")
 
 
 def assignments_last(order: list[Node], fed: Collection[Ref] = ()) -> list[Node]:

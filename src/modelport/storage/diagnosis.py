@@ -14,14 +14,17 @@ _JSON_ERROR = re.compile(rb'\{\s*"(error|errors|message|detail)"\s*:')
 _PLAIN_ERROR = re.compile(
     rb"(\d{3}:? )?((file |page |entry |repository )?not found|forbidden|access denied|unauthorized)\b", re.IGNORECASE
 )
-_BASE64 = re.compile(rb"(data:[\w/.+-]*;base64,)?[A-Za-z0-9+/\r\n]+=*\s*")
+_BASE64 = re.compile(rb"(data:[\w/.+-]*;base64,)?[A-Za-z0-9+/\r\n]++=*+\s*+")
 _LOOKED_AT = 1024
-_TELLING_COUNT = 4
+_TELLING_COUNT, _TELLING_LENGTH = 4, 32
 """Enough that numbers do not look so by chance."""
 
 
-def diagnose(head: bytes | memoryview) -> str | None:
-    """A clause, starting with "it is", that names what a file with these first bytes is and gives the remedy."""
+def diagnose(head: bytes | memoryview, *, is_list: bool = False) -> str | None:
+    """A clause, starting with "it is", that names what a file with these first bytes is and gives the remedy.
+
+    A list of words may well start with "forbidden", so there such a line is an error only if it is alone.
+    """
     text = _significant(head)
     if text.startswith((b"version https://git-lfs", b"version https://hawser")):
         size = re.search(rb"^size (\d{1,19})\s*$", text, re.MULTILINE)
@@ -37,7 +40,7 @@ def diagnose(head: bytes | memoryview) -> str | None:
     if _XML.match(text):
         kind = "an XML error" if b"<Error" in text else "an XML document"
         return f"it is {kind}{_element(text, b'Code')}, not the file itself: check its address and your access to it"
-    if _JSON_ERROR.match(text) or _PLAIN_ERROR.match(text):
+    if _JSON_ERROR.match(text) or (_PLAIN_ERROR.match(text) and not (is_list and len(text.strip().splitlines()) > 1)):
         return "it is a server's error message, not the file itself: check its address and your access to it"
     return None
 
@@ -50,10 +53,11 @@ def diagnose_text_mode(start: bytes, excess: int) -> str | None:
         return "it starts with a byte order mark, so a text editor saved it"
     if start.startswith(codecs.BOM_UTF16_LE) and 2 * excess >= len(start):
         return "it is UTF-16 text, which `>` writes in Windows PowerShell"
-    if len(start) >= 2 * _TELLING_COUNT and _BASE64.fullmatch(start):
+    if len(start) >= _TELLING_LENGTH and _BASE64.fullmatch(start):
         return "it is base64 text"
     with suppress(UnicodeDecodeError):
-        if not codecs.getincrementaldecoder("utf-8")().decode(start).isascii():
+        text = codecs.getincrementaldecoder("utf-8")().decode(start)
+        if "\N{REPLACEMENT CHARACTER}" in text or (len(start) >= _TELLING_LENGTH and not text.isascii()):
             return "it is UTF-8 text, so a program decoded it as text and saved that"
     return None
 

@@ -18,7 +18,6 @@ import httpx
 from modelport.errors import FetchError, InputError, printable
 from modelport.storage.addresses import Address
 from modelport.storage.diagnosis import diagnose, is_markup
-from modelport.storage.names import without_secrets
 from modelport.storage.transport import AbsentError, Stamp, Transfer, Transport
 
 T = TypeVar("T")
@@ -58,7 +57,9 @@ class Session:
         try:
             url = httpx.URL(home)
         except (httpx.InvalidURL, ValueError):
-            raise InputError(f"{without_secrets(home)!r} is not a valid URL") from None
+            raise InputError(
+                "the model's address is not a valid URL. In a password, percent-encode / ? and #."
+            ) from None
         self._origin = _origin(url)
         self._headers = httpx.Headers()
         if url.userinfo:
@@ -70,7 +71,15 @@ class Session:
             if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
                 raise InputError(f"the value of the header {name!r} must be one line of ASCII text")
             self._headers[name] = value.strip()
-        self._client = httpx.Client(timeout=TIMEOUT_SECONDS, headers={"User-Agent": "modelport"}, transport=transport)
+        try:
+            self._client = httpx.Client(
+                timeout=TIMEOUT_SECONDS, headers={"User-Agent": "modelport"}, transport=transport
+            )
+        except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:  # Their text may hold a password.
+            raise FetchError(
+                f"the environment's settings for HTTP cannot be used ({type(error).__name__}): check SSL_CERT_FILE, "
+                "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY. A SOCKS proxy needs `pip install socksio`."
+            ) from None
         weakref.finalize(self, self._client.close)
 
     @contextmanager
@@ -96,7 +105,7 @@ class HttpTransport(Transport):
     def __init__(self, address: Address, session: Session) -> None:
         self._address = address
         self._session = session
-        self._tags: dict[str, str] = {}
+        self._marks: dict[tuple[str, str], str] = {}
 
     def describe(self, name: str) -> str:
         return self._address.describe(name)
@@ -186,11 +195,14 @@ class HttpTransport(Transport):
 
     def _version(self, name: str, response: httpx.Response) -> str | None:
         """What tells this version of the file from others. Parts of two versions must never be joined."""
-        tag: str = "" if _encoding(response) else response.headers.get("ETag", "")
         # Hosts weaken a tag wherever they might compress.
-        if (tag := tag.removeprefix("W/")) and self._tags.setdefault(name, tag) != tag:
+        tag: str = "" if _encoding(response) else response.headers.get("ETag", "").removeprefix("W/")
+        date: str = response.headers.get("Last-Modified", "")
+        # Some servers call everything modified just now.
+        header, mark = ("ETag", tag) if tag else ("Last-Modified", "" if date == response.headers.get("Date") else date)
+        if mark and self._marks.setdefault((name, header), mark) != mark:
             raise FetchError(f"{self.describe(name)} changed on the server while it was being read. Start again.")
-        return tag or response.headers.get("Last-Modified")
+        return tag or date or None
 
     def _require_success(self, name: str, response: httpx.Response) -> None:
         code = response.status_code

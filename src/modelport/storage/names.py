@@ -9,6 +9,8 @@ from modelport.errors import FormatError
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _DRIVE = re.compile(r"[A-Za-z]:")
+_BROKEN_LOGIN = re.compile(r"(?<=://)[^/?#:\[]*:(?!\d*(?:[/?#]|$))(?:.*@|[^/?#]*)")
+"""A colon before anything but a port: the password has a character that ends the host's part of a URL."""
 
 
 def is_url(text: str) -> bool:
@@ -21,7 +23,8 @@ def is_http(text: str) -> bool:
 
 def without_secrets(url: str) -> str:
     """`url` for a message: no user, password, query or fragment, which is where tokens travel."""
-    return re.sub(r"(?<=://)[^/?#]*@", "", url).partition("?")[0].partition("#")[0]
+    url = re.sub(r"(?<=://)[^/?#]*@", "", url)
+    return _BROKEN_LOGIN.sub("", url, count=1).partition("?")[0].partition("#")[0]
 
 
 def inside(name: str) -> str:
@@ -38,6 +41,12 @@ def inside(name: str) -> str:
             "folder: move the file there and correct the path."
         )
     return plain
+
+
+def usual_weight_files(model: str) -> list[str]:
+    """Where the weights of a TF.js JSON file that names no file may be."""
+    stem = model.removesuffix(".json")
+    return [f"{stem}.weights.bin", f"{stem}.bin", "weights.bin"]
 
 
 def children(names: list[str], folder: str) -> list[str]:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import posixpath
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from modelport.errors import InputError, ModelportError, listing
 from modelport.limits import Limits
 from modelport.storage.local import FolderStore
+from modelport.storage.names import usual_weight_files
 from modelport.storage.source import Source
 
 _SAVED_MODELS = {"saved_model.pb", "saved_model.pbtxt"}
 _SAVED_MODEL_PARTS = {"assets", "assets.extra", "fingerprint.pb", "keras_metadata.pb", "variables"}
-_LABEL_FILES = {"dict.txt", "labels.txt", "metadata.yaml"}
 _CHECKPOINT_DATA = re.compile(r"(.*)\.data-\d{5}-of-\d{5}")
 
 
@@ -46,17 +47,28 @@ def _saved_model(names: set[str]) -> set[str]:
 
 def _tfjs(source: Source, names: set[str]) -> set[str]:
     candidates = ["model.json"] if "model.json" in names else [name for name in names if name.endswith(".json")]
-    models = [{name, *shards} for name in candidates if (shards := _shards(_json(source, name))) is not None]
+    models = [{name, *shards} for name in candidates if (shards := _shards(name, _json(source, name))) is not None]
     if len(models) != 1:
         return set()
-    # Label files that stayed would be read as the new model's.
+    return models[0] | (_label_files(source) if "model.json" in names else set())
+
+
+def _label_files(source: Source) -> set[str]:
+    """If these stayed, they would be read as the new model's."""
+    files = {"dict.txt", "labels.txt"}
     metadata = _json(source, "metadata.json")
-    has_labels = isinstance(metadata, dict) and metadata.keys() & {"labels", "wordLabels"}
-    return models[0] | _LABEL_FILES | ({"metadata.json"} if has_labels else set())
+    if isinstance(metadata, dict) and metadata.keys() & {"labels", "wordLabels", "words"}:
+        files.add("metadata.json")
+    with suppress(ModelportError):
+        if re.search(r"^names *:", source.text("metadata.yaml"), re.MULTILINE):
+            files.add("metadata.yaml")
+    return files
 
 
-def _shards(document: Any) -> list[str] | None:
+def _shards(name: str, document: Any) -> list[str] | None:
     """The files that a model.json or a bare manifest names, or None if `document` is neither."""
+    if isinstance(document, dict) and "weightSpecs" in document and "weightsManifest" not in document:
+        return usual_weight_files(name)
     try:
         groups: Any = document["weightsManifest"] if isinstance(document, dict) else document or None
         return [posixpath.normpath(path) for group in groups for path in group["paths"]]

@@ -87,6 +87,7 @@ class _Opener:
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"expected a path, a URL, bytes or parsed JSON, but got {type(source).__name__}")
         location = os.fsdecode(source)
+        location = location.strip() if is_url(location.strip()) else location  # As pasted.
         if not location or "\0" in location:
             raise InputError(f"expected a path or a URL, but got {location!r}")
         if location.lstrip().startswith(("{", "[")) and '"' in location:

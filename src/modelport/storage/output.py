@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import filecmp
 import os
 import shutil
 import sys
@@ -89,16 +90,25 @@ def _flush(folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
+def link_or_copy(old: Path, new: Path) -> None:
+    try:
+        os.link(old, new, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        shutil.copy2(old, new, follow_symlinks=False)
+
+
+def _same_contents(old: Path, new: Path) -> bool:
+    return old.is_file() and new.is_file() and filecmp.cmp(old, new, shallow=False)
+
+
 def _install_folder(new: Path, target: Path, old: Path, kept: list[str]) -> None:
+    kept = [name for name in kept if not _same_contents(target / name, new / name)]
     if clashes := [name for name in kept if os.path.lexists(new / name)]:
         raise InputError(
             f"the new model would replace {listing(clashes)}, which the old one does not own: move it away"
         )
     for name in kept:
-        try:
-            os.link(target / name, new / name, follow_symlinks=False)
-        except (OSError, NotImplementedError):
-            shutil.copy2(target / name, new / name, follow_symlinks=False)
+        link_or_copy(target / name, new / name)
     if not target.exists():
         new.rename(target)
         return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -16,7 +16,7 @@ from modelport.formats.tfjs.plain_ops import FUSED_OPS, is_rewritten, make_plain
 from modelport.graph.dtypes import FLOAT32
 from modelport.graph.ir import UNSUPPORTED_OP, Function, FunctionRef, Graph, Node, Ref
 from modelport.graph.schemas import find_schema
-from modelport.graph.traversal import ordered, predecessors
+from modelport.graph.traversal import absent_outputs, ordered, predecessors
 from modelport.graph.weights import Weight
 
 # Attributes that only TF.js has, and that it heeds. Any other that TensorFlow's op lacks has no effect in either.
@@ -163,7 +163,7 @@ class _GraphReader:
             raise FormatError(f"a function returns {absent[0]!r}, which is not among its nodes")
         used = {*results, *(name for node in connected.values() for name in predecessors(node))}
         for node in list(connected.values()):
-            for fault in _absent_outputs(node, connected):
+            for fault in absent_outputs(node, connected):
                 self._options.damaged(fault)
             if node.op == "Const" and "value" not in node.attrs:
                 if node.name not in used:
@@ -203,13 +203,3 @@ def _as_tensorflow_spells(op: str, attrs: dict[str, Any]) -> dict[str, Any]:
     if op == "Placeholder":
         attrs.setdefault("dtype", FLOAT32)
     return attrs
-
-
-def _absent_outputs(node: Node, nodes: Mapping[str, Node]) -> Iterator[FormatError]:
-    for ref in node.inputs:
-        schema = find_schema(nodes[ref.node].op) if ref.output and ref.node in nodes else None
-        if schema and ref.output >= len(schema.outputs) and not any(output.is_list for output in schema.outputs):
-            yield FormatError(
-                f"node {node.name!r} ({node.op}) reads {str(ref)!r}, but {schema.name} has "
-                f"{len(schema.outputs)} output{'s' * (len(schema.outputs) != 1)}"
-            )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from modelport.errors import FormatError
-from modelport.formats.package import Caution, Finding, ImageRecipe, Package, ReadOptions
+from modelport.formats.package import Finding, ImageRecipe, Package, ReadOptions
 from modelport.formats.tfjs.labels import LABELS_FILE, METADATA_FILE, with_labels_beside
 from modelport.graph.ir import DEFAULT_SIGNATURE, Signature
 from modelport.graph.weights import Weight
@@ -58,7 +58,6 @@ def _with_side_files(package: Package, source: Source, assembly: Assembly, signa
     is_alone = mobilenet or source.name in (None, "model.json")
     package = with_labels_beside(package, source, [METADATA_FILE, LABELS_FILE] if is_alone else [METADATA_FILE])
     metadata = source.json(METADATA_FILE) if METADATA_FILE in package.files else {}
-    labels, warnings = package.labels, list(package.warnings)
     maker = str(metadata.get("packageName"))
     recipe, notes = None, []
     if maker.endswith("teachablemachine/pose"):
@@ -68,14 +67,8 @@ def _with_side_files(package: Package, source: Source, assembly: Assembly, signa
     elif mobilenet or maker.endswith("teachablemachine/image"):
         recipe = TEACHABLE_IMAGES
         notes = ["A Teachable Machine image model: it takes the centre square of a photo, as pixel / 127 - 1."]
-    classes = (next(iter(signature.outputs.values())).shape or (None,))[-1]
-    if notes and labels and classes not in (None, len(labels)):
-        message = f"it names {len(labels)} classes, but the model has {classes}"
-        warnings.append(
-            Caution("warning", source.store.describe(package.files[0]), message, "Take all the files from one export.")
-        )
     details = {**package.details, "notes": notes} if notes else package.details
-    return replace(package, image_recipe=recipe, details=details, warnings=warnings)
+    return replace(package, image_recipe=recipe, details=details)
 
 
 def _is_teachable_mobilenet(assembly: Assembly) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from modelport.errors import FormatError, UnsupportedError, listing
 from modelport.formats.package import Caution, Finding, ReadOptions
 from modelport.formats.tfjs.fields import expect, members, optional
-from modelport.formats.tfjs.shards import Shards
+from modelport.formats.tfjs.shards import Shards, Unzipper
 from modelport.graph.dtypes import BOOL, FLOAT32, INT32, STRING, Array, DType
 from modelport.graph.weights import Weight
 from modelport.limits import Limits
@@ -32,14 +33,14 @@ QUANTIZATIONS = ("float16", "uint16", "uint8")
 STRING_LENGTH = struct.Struct("<I")
 
 _MOST_DIMENSIONS = 32
-_STRING_WINDOW = 2**18
+_FIRST_WINDOW, _LARGEST_WINDOW = 2**12, 2**18
 
 
 @dataclass(frozen=True)
 class Manifest:
     weights: dict[str, Weight]
     files: list[str]
-    warnings: list[Finding]
+    warnings: Sequence[Finding]
 
 
 def read_manifest(source: Source, manifest: Any, options: ReadOptions) -> Manifest:
@@ -48,7 +49,8 @@ def read_manifest(source: Source, manifest: Any, options: ReadOptions) -> Manife
     described = [_read_group(group, options.limits) for group in expect(manifest, list, "the weights manifest")]
     if source.weights and source.weights.name:
         described = [([source.weights.name], [entry for _, entries in described for entry in entries])]
-    groups = [_Group(place, paths, entries) for paths, entries in described if entries]
+    unzipper = Unzipper(place.store, place.limits)
+    groups = [_Group(place, paths, entries, unzipper) for paths, entries in described if entries]
     located = {
         entry.name: (group, index)
         for group in groups
@@ -85,6 +87,8 @@ class _Entry:
         return math.prod(self.shape) * width
 
     def decode(self, data: memoryview) -> Array:
+        if self.dtype == STRING:
+            return np.fromiter(_strings(data), STRING)
         if self.dtype == BOOL:
             return np.frombuffer(data, np.uint8).astype(BOOL)
         stored = np.frombuffer(data, self.quantization or self.dtype)
@@ -101,6 +105,14 @@ class _Entry:
             values = levels.astype(np.float64) * self.scale + self.minimum
             decoded: Array = (np.floor(values + 0.5) if self.dtype == INT32 else values).astype(self.dtype)
         return decoded
+
+
+def _strings(data: memoryview) -> Iterator[bytes]:
+    stop = 0
+    while stop < len(data):
+        start = stop + STRING_LENGTH.size
+        stop = start + STRING_LENGTH.unpack_from(data, stop)[0]
+        yield bytes(data[start:stop])
 
 
 def _read_group(group: Any, limits: Limits) -> tuple[list[str], list[_Entry]]:
@@ -143,54 +155,64 @@ def _read_quantization(fields: dict[str, Any], dtype: DType, what: str) -> tuple
 
 
 class _Group:
-    """Weights that lie end to end. Past a string weight, a place is known only once the strings are read."""
+    """Weights that lie end to end. Where there are strings, their lengths must be read before any place is certain."""
 
-    def __init__(self, place: Source, paths: list[str], entries: list[_Entry]) -> None:
+    def __init__(self, place: Source, paths: list[str], entries: list[_Entry], unzipper: Unzipper) -> None:
         needed = sum(entry.least_bytes for entry in entries)
         if needed and not paths:
             raise FormatError(f"the manifest names no file for weight {entries[0].name!r}: say where with weights=")
         self.entries = entries
-        self.shards = Shards(place.store, paths, needed, all(e.dtype != STRING for e in entries), place.limits)
-        self._offsets = [0]
+        has_strings = any(entry.dtype == STRING and entry.least_bytes for entry in entries)
+        self.shards = Shards(place.store, paths, needed, has_strings, unzipper)
+        self._offsets = [] if has_strings else [0, *accumulate(entry.least_bytes for entry in entries)]
+        self._fault: FormatError | None = None
+        self._has_cautioned = False
         self._lock = threading.Lock()
 
     def extent(self, index: int) -> tuple[int, int]:
         with self._lock:
-            while len(self._offsets) <= index + 1:
-                entry, start = self.entries[len(self._offsets) - 1], self._offsets[-1]
-                self._offsets.append(
-                    self._strings(entry, start)[1] if entry.dtype == STRING else start + entry.least_bytes
-                )
+            if self._fault:
+                raise self._fault.with_traceback(None)
+            if not self._offsets:
+                try:
+                    offsets = self._offsets_past_strings()
+                except FormatError as error:
+                    self._fault = error
+                    raise
+                self.shards.settle(offsets[-1])
+                self._offsets = offsets
         return self._offsets[index], self._offsets[index + 1]
 
     def load(self, index: int) -> Array:
         entry = self.entries[index]
         if not entry.least_bytes:
             return np.empty(entry.shape, entry.dtype)
-        start, stop = self.extent(index)
-        if entry.dtype == STRING:
-            return np.array(self._strings(entry, start)[0], STRING).reshape(entry.shape)
-        return entry.decode(self._read(entry, start, stop)).reshape(entry.shape)
+        data = self._read(entry, *self.extent(index))
+        for caution in self._spare_bytes():  # Where opening the model did not look at the sizes.
+            caution.warn(stacklevel=1)
+        return entry.decode(data).reshape(entry.shape)
 
-    def verify(self, options: ReadOptions) -> list[Finding]:
+    def verify(self, options: ReadOptions) -> list[Caution]:
         """Report missing and short shards, and give a warning about spare bytes."""
         if not self.shards.needed:
             return []
+        if not self.shards.measure().faults:
+            try:
+                self.extent(0)
+            except FormatError as error:
+                options.damaged(error)
+                return []
         layout = self.shards.measure()
         for fault in dict.fromkeys(layout.faults.values()):
             options.damaged(fault)
-        if layout.faults:
+        return [] if layout.faults else self._spare_bytes()
+
+    def _spare_bytes(self) -> list[Caution]:
+        """Given once. They may mean that the files are from another export, and then every weight may be wrong."""
+        if self._has_cautioned or not (spare := self.shards.spare_bytes()):
             return []
-        try:
-            start, stop = self.extent(len(self.entries) - 1)
-            if stop > layout.ends[-1]:
-                raise self._cut_short(self.entries[-1], start, stop)
-        except FormatError as error:
-            options.damaged(error)
-            return []
-        if stop == layout.ends[-1]:
-            return []
-        message = f"holds {layout.ends[-1]:,} bytes, but the manifest accounts for only {stop:,}"
+        self._has_cautioned, needed = True, self.shards.needed
+        message = f"holds {needed + spare:,} bytes, but the manifest accounts for only {needed:,}"
         remedy = "Make sure that the manifest and the weight files come from the same export."
         return [Caution("warning", self.shards.describe(), message, remedy)]
 
@@ -209,20 +231,23 @@ class _Group:
             f"bytes {start:,} to {stop:,}. Copy or download the model's files again."
         )
 
-    def _strings(self, entry: _Entry, position: int) -> tuple[list[bytes], int]:
-        """The strings that start at `position`, and where they end."""
-        window, window_start = memoryview(b""), position
-
-        def take(length: int) -> memoryview:
-            nonlocal window, window_start, position
-            if position + length > window_start + len(window):
-                window, window_start = self._read(entry, position, position + length, _STRING_WINDOW), position
-            position += length
-            return window[position - length - window_start : position - window_start]
-
-        count = math.prod(entry.shape)
-        strings = [bytes(take(*STRING_LENGTH.unpack(take(STRING_LENGTH.size)))) for _ in range(count)]
-        return strings, position
+    def _offsets_past_strings(self) -> list[int]:
+        """Reads in windows that grow while strings follow each other, so that few bytes and few requests are spent."""
+        offsets, position, size = [0], 0, self.shards.measure().ends[-1]
+        window, window_start, ahead = memoryview(b""), 0, _FIRST_WINDOW
+        for entry in self.entries:
+            if entry.dtype != STRING:
+                position, ahead = position + entry.least_bytes, _FIRST_WINDOW
+            for _ in range(math.prod(entry.shape) if entry.dtype == STRING else 0):
+                start = position + STRING_LENGTH.size
+                if start > window_start + len(window):
+                    window, window_start = self._read(entry, position, start, ahead), position
+                    ahead = min(2 * ahead, _LARGEST_WINDOW)
+                position = start + STRING_LENGTH.unpack_from(window, position - window_start)[0]
+                if position > size:
+                    raise next(iter(self.shards.measure().faults.values()), self._cut_short(entry, start, position))
+            offsets.append(position)
+        return offsets
 
 
 def _fetch_together(place: Source, located: dict[str, tuple[_Group, int]], weights: Sequence[Weight]) -> None:

@@ -6,12 +6,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from modelport.errors import FormatError, InputError, listing
+from modelport.errors import FormatError, InputError, LimitError, listing
 from modelport.formats.package import Package, ReadOptions
 from modelport.formats.tfjs.fields import expect, optional
 from modelport.formats.tfjs.labels import LABEL_FILES, embedded_labels, with_labels_beside
 from modelport.formats.tfjs.manifest import read_manifest
 from modelport.storage import Source
+from modelport.storage.names import usual_weight_files
 
 MODEL_FILE = "model.json"
 GRAPH, LAYERS, WEIGHTS = "tfjs-graph", "tfjs-layers", "tfjs-weights"
@@ -73,7 +74,7 @@ def _holds_model(source: Source, name: str) -> bool:
         return False
     try:
         document = source.json(name)
-    except FormatError:  # A broken model counts, so that opening it says what is wrong.
+    except (FormatError, LimitError):  # A broken model counts, so that opening it says what is wrong.
         return bool(_TFJS_WORDS.search(source.head(name)))
     return _is_manifest(document) or _is_container(document)
 
@@ -131,8 +132,7 @@ def _manifest_of(source: Source, name: str, document: dict[str, Any]) -> list[An
     if document.get("weightsManifest") is not None or document.get("weightSpecs") is None:
         return optional(document, "weightsManifest", list, place)
     # These are a model's artifacts as TF.js holds them in memory, which name no file.
-    stem = name.removesuffix(".json")
-    usual = (f"{stem}.weights.bin", f"{stem}.bin", "weights.bin")
+    usual = usual_weight_files(name)
     folder = source.weights or source
     paths = [] if source.weights and source.weights.name else [path for path in usual if folder.store.exists(path)]
     return [{"paths": paths[:1], "weights": expect(document["weightSpecs"], list, f"'weightSpecs' of {place}")}]

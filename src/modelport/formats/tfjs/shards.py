@@ -43,11 +43,31 @@ class Layout:
             start, index = end, index + 1
 
 
+class Unzipper:
+    """A model's gzipped shards, each unzipped once, and all within one limit."""
+
+    def __init__(self, store: Store, limits: Limits) -> None:
+        self._store, self._limits = store, limits
+        self._contents: dict[str, memoryview | None] = {}
+        self._total = 0
+
+    def unzipped(self, name: str) -> memoryview | None:
+        if name not in self._contents:
+            place = self._store.describe(name)
+            try:
+                self._contents[name] = data = gunzip(self._store.read(name), place, self._limits)
+                self._total += len(data)
+            except FormatError:  # Weights can begin with gzip's mark by chance.
+                self._contents[name] = None
+        self._limits.enforce("archive_bytes", self._total, "the unzipped size of the model's shards, so far")
+        return self._contents[name]
+
+
 class Shards:
-    def __init__(self, store: Store, names: Sequence[str], needed: int, is_exact: bool, limits: Limits) -> None:
-        """`needed` is what the weights take. With strings among them it is only a lower bound."""
+    def __init__(self, store: Store, names: Sequence[str], needed: int, has_strings: bool, unzipper: Unzipper) -> None:
+        """`needed` is what the weights take. With strings among them it is a lower bound, until `settle`."""
         self.store, self.names, self.needed = store, names, needed
-        self._is_exact, self._limits = is_exact, limits
+        self._has_strings, self._is_exact, self._unzipper = has_strings, not has_strings, unzipper
         self._unzipped: dict[int, memoryview] = {}
         self._looked_at: set[int] = set()
         self._measured: Layout | None = None
@@ -88,12 +108,25 @@ class Shards:
             self._measured = self._measure()
         return self._measured
 
+    def settle(self, needed: int) -> None:
+        """Judge the shards again, now that the strings have shown what the weights really take."""
+        self.needed, self._is_exact = needed, True
+        self._measured = self._measure()
+
+    def spare_bytes(self) -> int:
+        """As far as is known without another request."""
+        return max(self._measured.ends[-1] - self.needed, 0) if self._measured else 0
+
     def _require_weights(self, index: int) -> None:
         """An error page can have the very size of a shard. Only bytes that are at hand are looked at."""
         if index not in self._looked_at:
-            if fault := self._impostor(index, self.store.head_at_hand(self.names[index], _HEAD_BYTES)):
+            if fault := self._impostor(index, self._telling_head(index)):
                 raise fault
             self._looked_at.add(index)
+
+    def _telling_head(self, index: int) -> bytes:
+        """Nothing for a shard that may start in the middle of a string, which can look like anything."""
+        return b"" if index and self._has_strings else self.store.head_at_hand(self.names[index], _HEAD_BYTES)
 
     def _impostor(self, index: int, head: bytes) -> FormatError | None:
         cause = diagnose(head)
@@ -126,10 +159,9 @@ class Shards:
 
     def _measure(self) -> Layout:
         sizes, faults = self._sizes()
-        if not faults and self._is_exact and sum(sizes.values()) == self.needed:
-            heads = (self.store.head_at_hand(name, _HEAD_BYTES) for name in self.names)
-            if not any(map(diagnose, heads)):
-                return Layout(list(sizes.values()))
+        adds_up = not faults and self._is_exact and sum(sizes.values()) == self.needed
+        if adds_up and not any(diagnose(self._telling_head(index)) for index in sizes):
+            return Layout(list(sizes.values()))
         for index in list(sizes):
             try:
                 head = bytes(self.store.read(self.names[index], 0, _HEAD_BYTES))
@@ -137,9 +169,11 @@ class Shards:
                 faults[index] = error
                 del sizes[index]
                 continue
-            if is_gzipped(head):
-                sizes[index] = self._unzip(index, sizes[index])
-            elif impostor := self._impostor(index, head):
+            # Until the strings are read, a shard of a likely size gets the benefit of the doubt.
+            is_likely = index and not self._is_exact and (sizes[index] == sizes.get(0) or index == len(self.names) - 1)
+            if is_gzipped(head) and (data := self._unzipper.unzipped(self.names[index])) is not None:
+                self._unzipped[index], sizes[index] = data, len(data)
+            elif not is_likely and (impostor := self._impostor(index, head)):
                 faults[index] = impostor
                 del sizes[index]
         found = [sizes.get(index, 0) for index in range(len(self.names))]
@@ -172,6 +206,8 @@ class Shards:
         """Bytes that were added all through a shard would otherwise pass for spare ones at its end."""
         for index in {0, len(found) - 1} - self._unzipped.keys():
             sample = bytes(self.store.read(self.names[index], 0, _SAMPLE_BYTES))
+            if b"\n" not in sample.replace(b"\r\n", b""):  # Not cleared yet: the line feeds may all come later.
+                sample = bytes(self.store.read(self.names[index]))
             if cause := diagnose_text_mode(sample, sum(found) - self.needed):
                 return FormatError(
                     f"{self.describe()}: {sum(found):,} bytes, but the manifest needs {self.needed:,}, "
@@ -191,14 +227,6 @@ class Shards:
                 except (AbsentError, FormatError) as error:
                     faults[index] = error
             return sizes, faults
-
-    def _unzip(self, index: int, size: int) -> int:
-        try:
-            data = gunzip(self.store.read(self.names[index]), self._describe(index), self._limits)
-        except FormatError:  # Weights can begin with these bytes by chance.
-            return size
-        self._unzipped[index] = data
-        return len(data)
 
     def _intended(self, sizes: dict[int, int]) -> list[int] | None:
         """The equal shards that the group was cut into, where the shards at hand show it."""
