@@ -1,7 +1,8 @@
 """How opening a model grows with ten times the nodes or the weights: `python benchmarks/scaling.py`.
 
 Each measurement is a process of its own. Time is processor time, and memory the rise of the peak resident size,
-both after a tiny model has brought in every import.
+both after a tiny model has brought in every import. The sizes take turns, and the median counts: the best
+run would favour the short one, which can fall wholly into a quiet moment of the machine.
 """
 
 import json
@@ -20,7 +21,7 @@ import modelport
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.tfjs_files import FLOAT, node, placeholder, write_graph
 
-REPEATS = 2
+REPEATS = 5
 
 
 def links(count):
@@ -87,7 +88,7 @@ def main():
                 write(folder, size)
             commands = [[sys.executable, __file__, tiny, folder] for folder in folders]
             runs = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(REPEATS)]
-        (seconds, megabytes), (more_seconds, more_megabytes) = np.min(runs, axis=0)
+        (seconds, megabytes), (more_seconds, more_megabytes) = np.median(runs, axis=0)
         print(
             f"| {name} | {count:,} to {10 * count:,} | {seconds:.2f} to {more_seconds:.2f} "
             f"| {megabytes:.0f} to {more_megabytes:.0f} "
