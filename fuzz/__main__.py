@@ -12,10 +12,8 @@ import atheris
 
 MOST_SECONDS_PER_INPUT = 120
 MOST_MEGABYTES = 3000
-# Coverage of these guides the search. The rest runs too, but instrumenting every op would double the cost.
-# Atheris never frees the result of a comparison, so code that compares large arrays, as langid does, stays out.
-GUIDING = ("batch", "formats", "graph", "input_files", "json_arrays", "layers", "serving", "storage")
-GUIDING += ("ops.families.examples", "ops.families.lookups", "ops.families.records", "ops.image_codecs")
+# Atheris never frees the result of a comparison, and these compare large arrays. They run, but do not guide the search.
+UNGUIDED = [f"modelport.langid.{name}" for name in ("characters", "embedding", "murmur", "summing")]
 
 
 def noting_faults(target, work):
@@ -36,7 +34,7 @@ def noting_faults(target, work):
 def main():
     warnings.simplefilter("ignore")
     # modelport imports lazily, so the hook stays in place while fuzzing.
-    with atheris.instrument_imports(include=[f"modelport.{name}" for name in GUIDING]):
+    with atheris.instrument_imports(include=["modelport"], exclude=UNGUIDED):
         from fuzz.targets import TARGETS
 
         parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
