@@ -26,7 +26,7 @@ from modelport.batch.jsonl_input import open_jsonl
 from modelport.batch.tables import TableOptions
 from modelport.engine.options import EngineOptions
 from modelport.formats.package import ReadOptions
-from modelport.formats.tfjs.labels import LABEL_FILES
+from modelport.formats.tfjs.labels import LABEL_FILES, with_labels_beside
 from modelport.input_files import FileOptions, InputReader
 from modelport.ops.example_messages import serialize_example
 from modelport.serving import protocol
@@ -130,16 +130,10 @@ def read_answers(data):
             ask(RemoteStore(http.HttpTransport(address, session), Budget(LIMITS), Progress(None)))
 
 
-def in_each_of(seed, names):
-    """A target that puts its input in place of each of these files in turn, with the others of them absent."""
-
-    def parse(data):
-        kept = {name: content for name, content in files_of(seed).items() if name not in names}
-        for name in names:
-            with suppress(modelport.ModelportError):
-                open_model(kept | {name: data})
-
-    return parse
+def read_labels(data):
+    for name in LABEL_FILES:
+        store = MemoryStore({name: memoryview(data)}, when_missing="it is not in the seed")
+        with_labels_beside(table_model()._package, Source(store, None, LIMITS), [name])
 
 
 def read_checkpoint_files(data):
@@ -235,7 +229,7 @@ TARGETS = {
     "tfjs-manifest": file_of("tfjs-weights", "model.json", mutators.in_json),
     "tfjs-shard": file_of("tfjs-weights", "weights.bin"),
     "tfjs-labels": Target(
-        in_each_of("tfjs-layers", LABEL_FILES),
+        read_labels,
         lambda: [files_of("tfjs-layers")["metadata.json"], files_of("tfjs-graph")["metadata.yaml"], b"0 a\r\n\n1 b"],
     ),
     "savedmodel": file_of("savedmodel", "saved_model.pb", mutators.in_protobuf("SavedModel")),

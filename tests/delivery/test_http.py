@@ -251,6 +251,15 @@ def test_a_password_that_breaks_the_url_is_not_shown(login):
     assert "percent-encode" in str(report) and "SECRET" not in str(report)
 
 
+@pytest.mark.parametrize("length", [1000, 5000])
+def test_chunks_that_do_not_add_up_to_the_announced_length(length):
+    chunks = b"%x\r\n%b\r\n0\r\n\r\n" % (length, bytes(length))
+    lie = Answer(200, chunks, {"Content-Length": 4096, "Transfer-Encoding": "chunked"})
+    said = f"{length:,} bytes, but the server announced 4,096"
+    with Site(FILES, meddle=only(SHARDS[1], lie)) as site, pytest.raises(modelport.FetchError, match=said):
+        modelport.load_weights(f"{site.url}/model.json")
+
+
 def test_a_pasted_url_may_have_spaces_around_it():
     with Site(FILES) as site:
         assert_weights(modelport.load_weights(f" {site.url}/model.json?token=SECRET\n"))

@@ -97,6 +97,8 @@ class Session:
                     yield response
                     return
                 url = response.next_request.url
+                if not (url.scheme in ("http", "https") and url.raw_host):
+                    raise httpx.UnsupportedProtocol("")
                 _start_of(response)
         raise httpx.TooManyRedirects("")
 
@@ -189,6 +191,11 @@ class HttpTransport(Transport):
                 self._require_file(name, response, opening)
             for chunk in itertools.chain([opening], chunks):
                 transfer.add(chunk)
+        if whole and transfer.size not in (None, transfer.position):
+            raise FetchError(
+                f"{self.describe(name)} came with {transfer.position:,} bytes, "
+                f"but the server announced {transfer.size:,}."
+            )
         if not whole and transfer.position != stop:
             raise _UnusableRangeError
         return whole
