@@ -108,7 +108,7 @@ def _print_signature(name: str, signature: Mapping[str, Any]) -> None:
     _heading(f"Signature {name}" + (f" ({method})" if method else ""))
     print_table(
         (
-            (role, key, spec["dtype"] or "unknown", _shape(spec["shape"]), _tensor_name(key, spec["name"]))
+            (role, key, spec["dtype"] or "unknown", _shape(spec["shape"]), _remarks(key, spec))
             for role in ("input", "output")
             for key, spec in signature[f"{role}s"].items()
         ),
@@ -118,8 +118,9 @@ def _print_signature(name: str, signature: Mapping[str, Any]) -> None:
         say(f"  Cannot be run without {listing(signature['unsupported_ops'])}.")
 
 
-def _tensor_name(key: str, name: str) -> str:
-    return "" if name in (key, f"{key}:0") else f"tensor {name}"
+def _remarks(key: str, spec: Mapping[str, Any]) -> str:
+    remarks = [f"scale {spec['scale']:.9g}, zero point {spec['zero_point']}"] if "scale" in spec else []
+    return ", ".join(remarks + ([] if spec["name"] in (key, f"{key}:0") else [f"tensor {spec['name']}"]))
 
 
 def _print_layers(layers: list[dict[str, Any]]) -> None:

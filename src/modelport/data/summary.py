@@ -79,7 +79,7 @@ def with_inferred_outputs(package: Package, options: EngineOptions) -> dict[str,
         if fact is None:
             return spec
         dtype = fact.dtype if spec.dtype is None else spec.dtype
-        return TensorSpec(spec.name, dtype, fact.shape if spec.shape is None else spec.shape)
+        return replace(spec, dtype=dtype, shape=fact.shape if spec.shape is None else spec.shape)
 
     return {
         name: replace(signature, outputs={key: completed(spec) for key, spec in signature.outputs.items()})
@@ -100,6 +100,7 @@ def _describe_spec(spec: TensorSpec) -> dict[str, Any]:
         "name": spec.name,
         "dtype": None if spec.dtype is None else name_of(spec.dtype),
         "shape": None if spec.shape is None else list(spec.shape),
+        **({} if spec.scale is None else {"scale": spec.scale, "zero_point": spec.zero_point}),
     }
 
 

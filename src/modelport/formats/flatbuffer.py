@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from modelport.errors import FormatError, UnsupportedError
+from modelport.errors import FRESH_COPY, FormatError, UnsupportedError
 
 HEADER_BYTES = 8
 _MOST_BYTES = 2**31 - 1
@@ -21,6 +21,8 @@ _MOST_SLOTS = 32
 class Buffer:
     def __init__(self, data: memoryview, place: str) -> None:
         self.data, self.place = data, place
+        self.extent = 0
+        """The end of what has been read so far. Other data may follow a FlatBuffer."""
         self._unspent = _MOST_REUSE * len(data)
 
     def root(self, name: str, identifier: bytes) -> Table:
@@ -38,6 +40,7 @@ class Buffer:
             raise self.fault(path, f"takes bytes {start:,} to {start + length:,} of a buffer of {len(self.data):,}")
         if start % alignment:
             raise self.fault(path, f"is at byte {start:,}, which is not a multiple of {alignment}")
+        self.extent = max(self.extent, start + length)
         return self.data[start : start + length]
 
     def number(self, code: str, position: int, path: str) -> int:
@@ -71,7 +74,12 @@ class Table:
         buffer.spend(HEADER_BYTES, path)
 
     def fault(self, field: str, problem: str) -> FormatError:
-        return FormatError(f"{self._buffer.place}: {self.path}.{field} {problem}.", place=self._buffer.place)
+        place = self._buffer.place
+        return FormatError(f"{place}: {self.path}.{field} {problem}.", place=place, remedy=FRESH_COPY)
+
+    def slots(self) -> list[int]:
+        """The slots of the fields that are present."""
+        return [slot for slot, offset in enumerate(self._offsets) if offset]
 
     def number(self, slot: int, field: str, code: str) -> int | None:
         position = self._find(slot)
@@ -84,6 +92,10 @@ class Table:
     def string(self, slot: int, field: str) -> bytes | None:
         span = self._items(slot, field, 1)
         return None if span is None else self._terminated(span, f"{self.path}.{field}")
+
+    def strings(self, slot: int, field: str) -> list[bytes]:
+        pointers = self._pointers(slot, field)
+        return [self._terminated(self._items_at(pointer, path, 1), path) for pointer, path in pointers]
 
     def table(self, slot: int, field: str) -> Table:
         """A table that must be there."""
@@ -126,7 +138,7 @@ class Table:
 
 
 class Vector(NamedTuple):
-    data: bytes
+    data: bytes | memoryview
     item_bytes: int = 1
     alignment: int = 4
 

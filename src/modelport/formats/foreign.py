@@ -23,9 +23,6 @@ class _MagicNumber(NamedTuple):
 
 
 _OTHER_MODELS = (
-    _MagicNumber(
-        rb"....TFL3", "a TensorFlow Lite model", "Run it with LiteRT, or open the model that it was made from."
-    ),
     _MagicNumber(rb"....ORTM", "an ONNX Runtime model", "Run it with onnxruntime."),
     # Both start with a version. Core ML goes on with a message, and ONNX with its producer's name.
     _MagicNumber(rb"\x08[\x01-\x1f]\x12[\x80-\xff]*[\x00-\x7f]\x0a", "a Core ML model", _FROM_CORE_ML),
@@ -50,7 +47,7 @@ _OTHER_LAYOUTS = {
     "tfhub_module.pb": ("a TF1 Hub module without its graph", "Download the whole module, with its saved_model.pb."),
 }
 """Each key is a file that shows what kind of folder holds it."""
-_OTHER_SUFFIXES = (".onnx", ".tflite", ".pkl", ".safetensors", ".gguf")
+_OTHER_SUFFIXES = (".onnx", ".pkl", ".safetensors", ".gguf")
 
 
 def explain(source: Source, formats: Sequence[Format]) -> ModelportError:

@@ -17,6 +17,7 @@ from modelport.formats.safetensors.format import SafetensorsFormat
 from modelport.formats.saft.format import SaftFormat
 from modelport.formats.tensorflow.format import CheckpointFormat, GraphDefFormat, SavedModelFormat
 from modelport.formats.tfjs.format import TfjsFormat, TfjsWeightsFormat
+from modelport.formats.tflite.format import TfliteFormat
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -34,6 +35,7 @@ FORMATS: list[Format] = [
     CheckpointFormat(),
     SaftFormat(),
     KerasFormat(),
+    TfliteFormat(),
     OnnxFormat(),
     SafetensorsFormat(),
     NpzFormat(),

@@ -14,6 +14,8 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
 
 BOOL: DType = np.dtype(bool)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)

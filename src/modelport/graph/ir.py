@@ -33,7 +33,7 @@ Its attributes are `what` ("layer PixelShuffle") and `remedy` (a sentence).
 """
 
 EQUIVALENT_ATTR = "_equivalent"
-"""On a call node: a `FunctionRef` naming a registered op that computes the same from the same inputs, faster.
+"""On a call or an Identity: a `FunctionRef` naming a registered op that computes the same from the same inputs, faster.
 
 Writers drop it, like every attribute that starts with an underscore, and keep the function's plain ops.
 """
@@ -113,6 +113,9 @@ class TensorSpec:
     """None only for an output whose type the file does not give."""
     shape: Shape
     """A tuple with None for each free dimension, or None if the rank is unknown."""
+    scale: float | None = None
+    """For a quantized tensor, the size of a step: the number `q` stands for `scale * (q - zero_point)`."""
+    zero_point: int | None = None
 
     def __str__(self) -> str:
         return f"{'unknown' if self.dtype is None else name_of(self.dtype)} {shape_text(self.shape)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from modelport.lowering.builder import Builder
-from modelport.optimizer import activations, convolutions, normalizations, planar, transposes, unit_axes
+from modelport.optimizer import activations, convolutions, normalizations, planar, quantized, transposes, unit_axes
 from modelport.optimizer.indices import simplify_indices
 from modelport.optimizer.nonfinite import guard_steps, guarded_resize
 from modelport.optimizer.rewriter import Rule, rewrite
@@ -16,7 +16,7 @@ ROUNDS: tuple[tuple[Rule, ...], ...] = (
     normalizations.RULES,
     (*transposes.RULES, *unit_axes.RULES),
     activations.RULES,
-    (*convolutions.RULES, *transposes.LAST_RULES),
+    (*convolutions.RULES, *quantized.RULES, *transposes.LAST_RULES),
 )
 
 

@@ -14,6 +14,8 @@ UNARY = (
     *("IsNaN", "LeakyRelu", "Log", "Neg", "Not", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin"),
     *("Softplus", "Softsign", "Sqrt", "Tanh"),
 )
+_WITH_SCALARS = ("BitwiseXor", "DequantizeLinear", "QuantizeLinear")
+"""These are unary in effect where their other inputs are scalars."""
 _BROADCASTING = (
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Or"),
     *("Pow", "Sub", "Sum", "Where"),
@@ -70,8 +72,10 @@ def drop_identity(r: Rewriter, step: Step) -> Replacement:
     return step.inputs[0] if operands(step)[0].shape == step.outputs[0].shape else None
 
 
-@rule(*UNARY)
+@rule(*UNARY, *_WITH_SCALARS)
 def past_unary(r: Rewriter, step: Step) -> Replacement:
+    if step.op in _WITH_SCALARS and any(value.shape != () for value in operands(step)[1:]):
+        return None
     if not (found := _to_channels_last(r, step.inputs[0])):
         return None
     return r.b.transpose(r.b.emit(step.op, found[0], *step.inputs[1:], **step.attrs), found[1])

@@ -23,6 +23,8 @@ MOST_PARTIAL = 64
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+_NEVER_FOLDED = RANDOM_OPS | {"DequantizeLinear"}
+"""A runtime chooses its integer kernels by the DequantizeLinear in front of each weight."""
 _FREE_BYTES = 8 * MOST_PARTIAL
 """Shapes and axes are always folded, since lowering needs them, and they take no more room than a step does."""
 _COPIES_OF_WEIGHTS = 8
@@ -133,7 +135,7 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
 def fold(step: Step, budget: FoldingBudget, backend: Backend) -> list[Array] | None:
     """The outputs of a step whose inputs are all constant, or None to leave it, and any failure, to the run."""
     arrays = [None if value is None else value.const for value in step.inputs]
-    if step.op in RANDOM_OPS or any(v is not None and v.const is None for v in step.inputs):
+    if step.op in _NEVER_FOLDED or any(v is not None and v.const is None for v in step.inputs):
         return None
     if not budget.allows(sum((value.size or 0) * value.dtype.itemsize for value in step.outputs)):
         return None

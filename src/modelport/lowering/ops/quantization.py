@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from modelport.errors import InputError, UnsupportedError
-from modelport.graph.dtypes import FLOAT32, INT64, DType
+from modelport.graph.dtypes import FLOAT32, INT8, INT64, UINT8, DType
+from modelport.graph.quantization import DEQUANTIZE_OP, QUANTIZE_OP, STORED_OP, QuantParams
 from modelport.lowering.builder import Builder
 from modelport.lowering.helpers.indexing import along, known_int
 from modelport.lowering.helpers.numerics import rounded, type_info
@@ -123,3 +124,40 @@ def dequantize(
     elif mode != "MIN_COMBINED":
         raise UnsupportedError(f"its mode {mode!r} is not supported")
     return b.cast((levels - limits.min) * step + low, dtype)
+
+
+# Between a QuantizeLinear and a DequantizeLinear, levels are always unsigned. On x86 processors without VNNI, ONNX
+# Runtime's kernels for signed weights saturate, and give wrong sums.
+
+
+def _unsigned(b: Builder, scale: Value, zero_point: Value, dtype: DType) -> tuple[Value, Value]:
+    return scale, b.cast(zero_point + 128 * (dtype == INT8), UINT8)
+
+
+@op(QUANTIZE_OP)
+def quantize_linear(b: Builder, x: Value, scale: Value, zero_point: Value, *, dtype: DType) -> Value:
+    levels = b.emit("QuantizeLinear", x, *_unsigned(b, scale, zero_point, dtype))
+    if dtype == UINT8:
+        return levels
+    signed = b.cast(b.emit("BitwiseXor", levels, 128), INT8)
+    b.meanings[signed] = QUANTIZE_OP, levels
+    return signed
+
+
+@op(DEQUANTIZE_OP)
+def dequantize_linear(b: Builder, x: Value, scale: Value, zero_point: Value) -> Value:
+    meaning, levels = b.meanings.get(x, ("", x))
+    if meaning != QUANTIZE_OP:
+        levels = x if x.dtype == UINT8 else b.emit("BitwiseXor", b.cast(x, UINT8), 128)
+    return b.emit("DequantizeLinear", levels, *_unsigned(b, scale, zero_point, x.dtype))
+
+
+@op(STORED_OP)
+def stored_levels(b: Builder, x: Value, *, params: QuantParams, dtype: DType) -> Value:
+    """Give a constant as the levels that it was stored as, unless it has been replaced by other numbers."""
+    if x.const is None or not np.array_equal(params.dequantize(levels := params.quantize(x.const, dtype)), x.const):
+        return x
+    shift = -np.iinfo(dtype).min
+    zero_point = (params.zero_point + shift).astype(UINT8)
+    unsigned = b.const((levels.astype(np.int16) + shift).astype(UINT8))
+    return b.emit("DequantizeLinear", unsigned, b.const(params.scale), b.const(zero_point), axis=params.axis)

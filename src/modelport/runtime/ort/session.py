@@ -24,7 +24,11 @@ from modelport.runtime.ort.providers import is_cpu_only, providers_of
 VERSION: str = onnxruntime.__version__
 RunControl: TypeAlias = onnxruntime.RunOptions
 FATAL_ONLY = 4
-WRONG_OPTIMIZERS = ["NoopElimination"]  # It reads float64 as float32, and so drops `x + 1e-50`.
+WRONG_OPTIMIZERS = [
+    "NoopElimination",  # It reads float64 as float32, and so drops `x + 1e-50`.
+    "WeightBiasQuantization",  # It rounds the float weights of a layer that lies between quantized ones.
+    "DoubleQDQPairsRemover",  # It replaces two scales in a row by a third.
+]
 # The serializer ends names with a step's number, and ONNX Runtime keeps them inside the names of what it fuses.
 _STEP_NUMBER = re.compile(r"__(\d+)(?:_\d+)?(?![\w./-]*__\d)")
 _NOISE = re.compile(

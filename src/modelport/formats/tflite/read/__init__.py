@@ -1,0 +1,1 @@
+"""Reads a TFLite file into the graph IR."""

@@ -1,0 +1,38 @@
+"""The activations that TFLite fuses into other ops."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from modelport.formats.tflite.read.tensors import TensorEntry
+from modelport.graph.building.builder import Tensor
+from modelport.graph.building.facts import InexpressibleError
+
+BOUNDS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+
+
+def activate(x: Tensor, activation: str) -> Tensor:
+    op = x.builder.one
+    if activation == "NONE":
+        return x
+    if activation in ("RELU", "RELU6", "TANH"):
+        return op(activation.capitalize(), x)
+    if activation not in BOUNDS:
+        raise InexpressibleError(f"with the activation {activation}")
+    low, high = BOUNDS[activation]
+    return op("Minimum", op("Maximum", x, low), high)
+
+
+def clamp(x: Tensor, activation: str, result: TensorEntry) -> Tensor:
+    """Apply the activation of an op that is not recurrent, unless the range of its quantized result does the same."""
+    if activation == "NONE":
+        return x
+    if activation not in BOUNDS:  # LiteRT's kernels differ: some ignore it.
+        raise InexpressibleError(f"with the fused activation {activation}")
+    if result.params and result.is_quantized and result.params.axis is None:
+        levels = result.params.quantize(np.array(BOUNDS[activation], np.float32), result.dtype)
+        if levels.tolist() == [np.iinfo(result.dtype).min, np.iinfo(result.dtype).max]:
+            return x
+    return activate(x, activation)

@@ -1,0 +1,1 @@
+"""Writes a TFLite file of builtin ops."""
