@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from modelport.errors import UnsupportedError
 from modelport.graph.dtypes import INT64, STRING, Array, DType, name_of
 from modelport.graph.ir import Shape
-from modelport.steps.values import HOST, IR_VERSION, OPSET, Block, Step, Value
+from modelport.steps.values import HOST, IR_VERSION, ML_DOMAIN, ML_OPSET, OPSET, Block, Step, Value
 
 _UNREADABLE = re.compile(r"[^A-Za-z0-9_./-]")
 
@@ -96,7 +96,7 @@ class OnnxSerializer:
         node = onnx.NodeProto(op_type=step.op, name=name)
         if step.domain:
             node.domain = step.domain
-            self._domains[step.domain] = 1
+            self._domains[step.domain] = ML_OPSET if step.domain == ML_DOMAIN else 1
         node.input.extend("" if value is None else self._name(value) for value in step.inputs)
         node.output.extend(self._names.setdefault(value, f"{name}_{i}") for i, value in enumerate(step.outputs))
         for key, value in step.attrs.items():

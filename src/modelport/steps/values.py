@@ -15,6 +15,7 @@ from modelport.graph.ir import Shape, shape_text
 
 OPSET = 20
 IR_VERSION = 9
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2
 MOST_NESTED = 24
 """Protobuf reads messages 100 deep, and each block within a block takes three of those levels."""
 HOST = "NumPy"
@@ -211,6 +212,8 @@ class Step:
     complaint: str | None = None
     """What to tell the user if it fails."""
     domain: str = ""
+    in_onnx: Callable[..., Value] | None = None
+    """For a NumPy step, what emits the same from its inputs in an ONNX file, where strings are not handles."""
     fence: bool = False
     """No later step may start before it, because it is the model's own check of what they are given."""
 

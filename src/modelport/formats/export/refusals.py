@@ -21,6 +21,10 @@ class Refusals:
             self._nodes.setdefault(f"{what} {reason}".rstrip(), []).append(node.name)
             self._noted.add((node.name, node.op))
 
+    @property
+    def found(self) -> bool:
+        return bool(self._nodes)
+
     def raise_if_any(self) -> None:
         if found := sorted(self._nodes.items()):
             lines = "".join(f"\n  {printable(what)} (at {listing(names, 3)})" for what, names in found)

@@ -18,7 +18,8 @@ from modelport.graph.building.names import Names
 from modelport.graph.building.rewriter import Rewrite
 from modelport.graph.dtypes import BOOL, INT32, STRING, Array, DType, zero_of
 from modelport.graph.ir import BRANCH_OPS, CASE_OPS, LOOP_OPS, Function, FunctionRef, Graph, Node, Ref, constant_node
-from modelport.graph.traversal import passed_through, used_outputs
+from modelport.graph.traits import is_stateful
+from modelport.graph.traversal import assignments_last, called_functions, ordered, passed_through, used_outputs
 from modelport.graph.types import typed_nodes
 from modelport.graph.weights import Weight
 from modelport.limits import Limits
@@ -26,24 +27,28 @@ from modelport.lowering.inference import InferredTensor
 from modelport.runtime.inference import infer_facts
 from modelport.steps.folding import FoldingBudget
 
+Facts = dict[str, dict[Ref, InferredTensor]]
+"""By the name of a function, or by `TOP_LEVEL`."""
+TOP_LEVEL = ""
+
 
 def translate(
     graph: Graph, roots: Sequence[str], target: Target, limits: Limits, refusals: Refusals
-) -> tuple[Graph, dict[Ref, InferredTensor]]:
-    """Return what the nodes `roots` need, in the target's ops, and what is known of its top-level tensors.
+) -> tuple[Graph, Facts]:
+    """Return what the nodes `roots` need, in the target's ops, and what is known of its tensors.
 
     - Each Const holds an array of its own type, and `typed_nodes` with the result's schemas knows every type.
     - Control flow is `If` and `While`. Each has its own copies of its functions, which know the shapes passed to them.
       A constant argument is copied into the function, and a scalar zero is passed in its place.
     - Each result of a function is an Identity of its own.
-    - Control edges are gone. Nodes follow their inputs, and else the order of `roots`. So a target that keeps state
-      lists the top-level nodes that read and write it first among the roots, in the order in which they must run.
+    - Control edges are gone. Nodes follow their inputs, and those that touch a variable stand in the order in which
+      they must run.
 
     Call `refusals.raise_if_any()` before using the result.
     """
     translator = _Translator(graph.functions, target, limits, refusals)
-    nodes, facts = translator.body(graph.nodes, roots, 0)
-    return replace(graph, nodes=nodes, functions=translator.functions, schemas=fused_schemas(target)), facts
+    nodes, translator.facts[TOP_LEVEL] = translator.body(graph.nodes, roots, 0)
+    return replace(graph, nodes=nodes, functions=translator.functions, schemas=fused_schemas(target)), translator.facts
 
 
 class _Translator:
@@ -51,20 +56,23 @@ class _Translator:
 
     def __init__(self, sources: Mapping[str, Function], target: Target, limits: Limits, refusals: Refusals) -> None:
         self.functions: dict[str, Function] = {}
+        self.facts: Facts = {}
         self._sources = dict(sources)
         self._names = Names(sources)
         self._target, self._limits, self._refusals = target, limits, refusals
         self._arrays: dict[tuple[Weight, DType], Array] = {}
+        self._with_variables: dict[str, bool] = {}
         self._node_count = self._repeated_bytes = 0
         self._budget = FoldingBudget(limits.folded_bytes)
 
     def body(
-        self, nodes: Mapping[str, Node], roots: Sequence[str], depth: int
+        self, nodes: Mapping[str, Node], roots: Sequence[str], depth: int, effects: Sequence[str] = ()
     ) -> tuple[dict[str, Node], dict[Ref, InferredTensor]]:
         self._node_count += len(nodes)
         self._limits.enforce("nesting", depth, "the depth of branches and loops")
         self._limits.enforce("expanded_nodes", self._node_count, "the nodes after expanding every branch and loop")
-        target = self._target
+        target, order = self._target, assignments_last(ordered(nodes, [*roots, *effects]))
+        roots = [*(node.name for node in order if self._touches_variables(node)), *roots]
         nodes = {name: self._with_array(node) for name, node in without_identities(nodes, roots).items()}
         nodes = fold_constants(nodes, roots, self._infer(nodes), target.ops, self._budget)
         sweeps = [dict.fromkeys(CASE_OPS, self._case_as_branch), *target.rules]
@@ -81,6 +89,16 @@ class _Translator:
                 else:
                     self._branch(builder, node, arguments, depth + 1)
         return fuse(self._reviewed(builder.nodes), roots, facts, target), facts
+
+    def _touches_variables(self, node: Node) -> bool:
+        if node.op.endswith("VariableOp") or (node.op.startswith("Resource") and is_stateful(node.op)):
+            return True
+        called = [name for name in called_functions(node) if name in self._sources]
+        for name in called:
+            if name not in self._with_variables:
+                self._with_variables[name] = False  # A function that calls itself runs into the limit on nesting.
+                self._with_variables[name] = any(map(self._touches_variables, self._sources[name].nodes.values()))
+        return any(self._with_variables[name] for name in called)
 
     def _reviewed(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
         """Refuse each node that the target cannot run. Return the nodes with their type attributes."""
@@ -124,18 +142,21 @@ class _Translator:
         source = self._source(first, len(arguments))
         builder = GraphBuilder(self._limits, None, source.nodes)
         unused = builder.add("Placeholder", name="index", dtype=INT32)
-        chosen = other = self._define_case(builder, (unused.node, *source.inputs), source.outputs)
+        chosen = other = self._define_case(
+            builder, (unused.node, *source.inputs), source.outputs, source.control_outputs
+        )
         if rest:
             builder = GraphBuilder(self._limits, None)
             inner = [builder.placeholder("argument", x.dtype, None) for x in (index, *arguments)]
             results = builder.op("Case", inner[0] - 1, inner[1:], branches=rest, Tout=r.attrs["Tout"])
-            other = self._define_case(builder, [x.ref.node for x in inner], [x.ref for x in results])
+            effects = [next(reversed(builder.nodes))]
+            other = self._define_case(builder, [x.ref.node for x in inner], [x.ref for x in results], effects)
         is_first = r.one("Equal", index, 0)
         return list(r.like("If", is_first, [index, *arguments], then_branch=chosen, else_branch=other))
 
-    def _define_case(self, builder: GraphBuilder, inputs: Sequence[str], outputs: Sequence[Ref]) -> FunctionRef:
+    def _define_case(self, builder: GraphBuilder, inputs: Sequence[str], outputs: Sequence[Ref], effects: Sequence[str]) -> FunctionRef:
         name = self._names.fresh("case")
-        self._sources[name] = Function(name, builder.nodes, tuple(inputs), tuple(outputs))
+        self._sources[name] = Function(name, builder.nodes, tuple(inputs), tuple(outputs), tuple(effects))
         return FunctionRef(name)
 
     def _loop(
@@ -175,8 +196,10 @@ class _Translator:
                 builder.put(constant_node(name, fact.const))
         outputs = [Ref(inputs[index]) if index in invariants else ref for index, ref in enumerate(source.outputs)]
         results = tuple(builder.add("Identity", ref, name="result") for ref in outputs)
-        nodes, _ = self.body(builder.nodes, [*inputs, *(ref.node for ref in results)], depth)
+        roots = [*inputs, *(ref.node for ref in results)]
+        nodes, facts = self.body(builder.nodes, roots, depth, source.control_outputs)
         name = self._names.fresh(source.name)
+        self.facts[name] = facts
         self.functions[name] = Function(name, nodes, tuple(inputs), results)
         return FunctionRef(name)
 

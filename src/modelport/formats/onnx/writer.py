@@ -18,6 +18,7 @@ from modelport.graph.ir import Ref, Shape, TensorSpec
 from modelport.graph.shapes import merged_shape
 from modelport.graph.signatures import choose_signature
 from modelport.optimizer import optimize
+from modelport.optimizer.rewriter import Replacement, Rewriter, rewrite, rule
 from modelport.runtime.engine import Engine
 from modelport.runtime.options import EngineOptions, Request
 from modelport.runtime.tracing import Trace
@@ -39,8 +40,9 @@ def write(package: Package, path: Path, *, engine_options: EngineOptions, channe
     feeds, fetches = (tuple(Ref.parse(spec.name) for spec in specs.values()) for specs in (inputs, outputs))
     request = Request(feeds, fetches)
     trace, state = _trace(Engine(package.graph, engine_options), request, _input_facts(inputs))
-    _refuse_what_onnx_lacks(trace)
     block = trace.block
+    rewrite(trace.builder, block, [_without_numpy])
+    _refuse_what_onnx_lacks(trace)
     if channels_first:
         _take_images_channels_first(block, len(inputs))
     optimize(trace.builder, block)
@@ -90,6 +92,11 @@ def _trace(engine: Engine, request: Request, facts: list[tuple[DType, Shape]]) -
         if not found:
             return trace, state
         state.update((name, engine.graph.variables[name].read()) for name in found)
+
+
+@rule(HOST)
+def _without_numpy(r: Rewriter, step: Step) -> Replacement:
+    return step.in_onnx(r.b, *step.inputs) if step.in_onnx else None
 
 
 def _refuse_what_onnx_lacks(trace: Trace) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from modelport.errors import FormatError
 from modelport.formats.flatbuffer import Child, Fields, Table, Vector
-from modelport.graph.dtypes import RESOURCE, STRING, VARIANT, DType
+from modelport.graph.dtypes import RESOURCE, STRING, VARIANT, DType, name_of
 
 METADATA_IDENTIFIER = b"M001"
 METADATA_ENTRY = "TFLITE_METADATA"
@@ -172,6 +172,11 @@ def model_schema() -> FlatBufferSchema:
 def metadata_schema() -> FlatBufferSchema:
     """The schema whose root is `ModelMetadata`."""
     return _schemas()["metadata"]
+
+
+def type_name(dtype: DType) -> str:
+    """The member of the enum `TensorType` for a dtype in `DTYPES`."""
+    return name_of(dtype).upper()
 
 
 @cache

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from modelport.graph.dtypes import INT32, DType
-from modelport.graph.ir import Function, Graph, Node, Ref, resource_name
+from modelport.graph.ir import Graph, Node, Ref, resource_name
+from modelport.graph.passes.flows import DisjointSets, Place, flows_through
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import called_functions
 from modelport.graph.types import with_types
 
-Place = tuple[str, Ref]
-"""A tensor, in the function of that name or, with an empty name, in the graph itself."""
-
-_PASSING = frozenset({"Identity", "Enter", "Exit", "Merge", "NextIteration", "Switch"})
 _READERS = {
     "ReadVariableOp": "Identity",
     "ResourceGather": "GatherV2",
@@ -32,7 +29,7 @@ def freeze_variables(graph: Graph) -> Graph:
     Prune first, or an assignment that no signature reaches keeps its variable.
     """
     scopes = {"": graph.nodes} | {name: function.nodes for name, function in graph.functions.items()}
-    groups = _DisjointSets()
+    groups = DisjointSets()
     opened: list[tuple[Place, str]] = []
     pinned: list[Place] = []
     for scope, nodes in scopes.items():
@@ -40,7 +37,7 @@ def freeze_variables(graph: Graph) -> Graph:
             if node.op in ("VarHandleOp", "VariableV2"):
                 opened.append(((scope, Ref(node.name)), resource_name(node)))
                 groups.join((scope, Ref(node.name)), ("variable", Ref(resource_name(node))))
-            flows = list(_flows(scope, node, graph.functions))
+            flows = list(flows_through(scope, node, graph.functions))
             for first, second in flows:
                 groups.join(first, second)
             if not flows and node.op not in _READERS:
@@ -98,32 +95,3 @@ def _changeable_inputs(node: Node) -> Iterator[Ref]:
             yield from group if isinstance(group, list) else [group]
 
 
-def _flows(scope: str, node: Node, functions: Mapping[str, Function]) -> Iterator[tuple[Place, Place]]:
-    """The pairs of tensors that are one handle, if either is a handle."""
-    inputs = [(scope, ref) for ref in node.inputs]
-    outputs = [(scope, Ref(node.name, index)) for index in range(max(len(inputs), 2))]
-    if node.op == "IdentityN" or node.op.endswith("While"):
-        yield from zip(inputs, outputs, strict=False)
-    elif node.op in _PASSING:
-        for source in inputs if node.op == "Merge" else inputs[:1]:
-            yield from ((source, output) for output in outputs[: 2 if node.op == "Switch" else 1])
-    for name in called_functions(node):
-        function = functions[name]
-        arguments = inputs[len(inputs) - len(function.inputs) :]
-        yield from zip(arguments, ((name, Ref(argument)) for argument in function.inputs), strict=False)
-        if not node.op.endswith("While") or name == node.attrs["body"].name:
-            yield from (((name, ref), (scope, Ref(node.name, i))) for i, ref in enumerate(function.outputs))
-
-
-class _DisjointSets:
-    def __init__(self) -> None:
-        self._leader: dict[Place, Place] = {}
-
-    def find(self, place: Place) -> Place:
-        while (leader := self._leader.get(place, place)) != place:
-            self._leader[place] = self._leader.get(leader, leader)
-            place = leader
-        return place
-
-    def join(self, first: Place, second: Place) -> None:
-        self._leader[self.find(second)] = self.find(first)

@@ -21,7 +21,7 @@ from modelport.lowering.numpy_kernels.hash_tables import HashTable
 from modelport.lowering.numpy_kernels.numerals import parse_numbers
 from modelport.lowering.ops.searching import insertion_points
 from modelport.lowering.registry import op
-from modelport.steps.values import Guarantee, TensorType, Value
+from modelport.steps.values import ML_DOMAIN, Guarantee, Step, TensorType, Value
 
 _NAMING = ("container", "shared_name", "use_node_name_sharing")
 _SIZING = ("initial_num_buckets", "max_load_factor")
@@ -89,7 +89,20 @@ def find(b: Builder, handle: Resource, keys: Value, default: Value) -> Value:
             table.find, [keys, default], [TensorType(table.value_dtype, shape)], effect=not _is_settled(table)
         )
         found.guarantee = Guarantee(_bounds(table, default), is_elementwise=not table.key_shape + table.value_shape)
+        if found.step and _is_settled(table) and table.key_dtype == STRING and default.size == 1:
+            found.step.in_onnx = partial(_find_by_label_encoder, table)
     return b.cast(found, default.dtype)
+
+
+def _find_by_label_encoder(table: HashTable, b: Builder, keys: Value, default: Value) -> Value:
+    own, values = table.export()
+    places = b.value(INT64, keys.shape)
+    # The op refuses to have no keys, so an empty table gets one that leads to the default too.
+    names = own.tolist() or [b""]
+    attrs = {"keys_strings": names, "values_int64s": list(range(len(names))), "default_int64": len(own)}
+    b.append(Step("LabelEncoder", [keys], [places], attrs, b.origin, domain=ML_DOMAIN))
+    choices = b.concat([b.const(values), b.reshape(b.cast(default, table.value_dtype), [1])], 0)
+    return b.emit("Gather", choices, places)
 
 
 def _bounds(table: HashTable, default: Value) -> tuple[int, int] | None:

@@ -24,11 +24,9 @@ from modelport.runtime.ort.providers import is_cpu_only, providers_of
 VERSION: str = onnxruntime.__version__
 RunControl: TypeAlias = onnxruntime.RunOptions
 FATAL_ONLY = 4
-WRONG_OPTIMIZERS = [
-    "NoopElimination",  # It reads float64 as float32, and so drops `x + 1e-50`.
-    "WeightBiasQuantization",  # It rounds the float weights of a layer that lies between quantized ones.
-    "DoubleQDQPairsRemover",  # It replaces two scales in a row by a third.
-]
+WRONG_OPTIMIZERS = ["NoopElimination"]  # It reads float64 as float32, and so drops `x + 1e-50`.
+_REQUANTIZING_OPTIMIZERS = ["DoubleQDQPairsRemover", "WeightBiasQuantization"]
+"""One replaces two scales in a row by a third. The other rounds the weights of a float layer between quantized ones."""
 # The serializer ends names with a step's number, and ONNX Runtime keeps them inside the names of what it fuses.
 _STEP_NUMBER = re.compile(r"__(\d+)(?:_\d+)?(?![\w./-]*__\d)")
 _NOISE = re.compile(
@@ -106,7 +104,7 @@ class Session:
         if self._weights:
             settings.add_external_initializers(list(spec.weights), self._weights)
         providers = providers_of(self._options)
-        disabled = WRONG_OPTIMIZERS if spec.may_fold else [*WRONG_OPTIMIZERS, "ConstantFolding"]
+        disabled = [*WRONG_OPTIMIZERS, *_REQUANTIZING_OPTIMIZERS, *([] if spec.may_fold else ["ConstantFolding"])]
         try:
             session = onnxruntime.InferenceSession(
                 spec.model, settings, providers, enable_fallback=0, disabled_optimizers=disabled

@@ -55,6 +55,14 @@ def batch_matmul(r: Rewrite, x: Tensor, y: Tensor) -> Tensor:
     return r.one("BatchMatMulV2", x.cast(dtype), y.cast(dtype), adj_x=r.attrs["adj_x"], adj_y=r.attrs["adj_y"])
 
 
+@RULES.rule("RFFT2D")
+def fourier_of_rows(r: Rewrite, x: Tensor, lengths: Tensor) -> Tensor | None:
+    """TFLite has only this op, so a model from there spells RFFT with it."""
+    if lengths.const is None or lengths.const[0] != 1 or x.shape is None or x.shape[-2] != 1:
+        return None
+    return r.like("RFFT", x, lengths.const[1:])
+
+
 @RULES.rule("TruncateDiv")
 def truncate_div(r: Rewrite, x: Tensor, y: Tensor) -> Tensor:
     if not is_float(x.dtype):

@@ -12,7 +12,7 @@ from modelport.errors import UnsupportedError, listing
 from modelport.formats.export.preparing import SignatureGraph, prepare_signature
 from modelport.formats.export.refusals import Refusals
 from modelport.formats.export.tables import with_static_tables
-from modelport.formats.export.translation import translate
+from modelport.formats.export.translation import TOP_LEVEL, translate
 from modelport.formats.javascript import in_javascript_order
 from modelport.formats.package import Package
 from modelport.formats.tfjs.extras import TfjsExtras
@@ -94,7 +94,7 @@ def _translated(
     graph, facts = translate(graph, roots, replace(TFJS, scales_kernels=quantize != "uint8"), options.limits, refusals)
     refuse_sharing(graph, refusals)
     refusals.raise_if_any()
-    return replace(prepared, graph=with_stored_results(graph, options.limits)), facts
+    return replace(prepared, graph=with_stored_results(graph, options.limits)), facts[TOP_LEVEL]
 
 
 def _user_metadata(package: Package, document: dict[str, Any]) -> Any:

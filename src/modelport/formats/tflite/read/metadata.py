@@ -74,6 +74,7 @@ def _described(
         ((key, found),) = normalization.items()
         package = replace(package, image_recipe=_recipe(signature.inputs[key], found["mean"], found["std"]))
     wanted = list(dict.fromkeys(_label_files(subgraph["output_tensor_metadata"])))
+    wanted = wanted or list(_label_files([subgraph]))
     if len(wanted) != 1:  # With several heads, no one list names the model's classes.
         return package
     try:
