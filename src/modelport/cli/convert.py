@@ -134,14 +134,14 @@ def command(
     else:
         sizes_text = f"{byte_size(report.written_bytes)}, from {byte_size(stored)} of weights"
         say(f"Wrote {target} as {format}: {sizes_text}.")
-        say(_verdict(report, is_given("quantize")) if verify else "Not verified.")
+        say(_verdict(report) if verify else "Not verified.")
 
 
-def _verdict(report: ConversionReport, is_quantized: bool) -> str:
+def _verdict(report: ConversionReport) -> str:
     worst = max(report.differences, key=lambda difference: difference.relative, default=None)
     if worst is None:
         return "There was nothing to compare."
-    lead = "Quantization error" if is_quantized else "Verified"
+    lead = "Quantization error" if report.is_quantized else "Verified"
     where = f", in {worst.name!r} ({worst.relative:.2g} of its range)" if worst.largest else ""
     ran = f" The copy was run by {report.runtime}." if report.runtime else ""
     return f"{lead}: the largest difference is {worst.largest:.3g}{where}.{ran}"

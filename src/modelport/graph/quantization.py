@@ -16,6 +16,7 @@ from modelport.graph.dtypes import FLOAT32, INT32, Array, DType
 from modelport.graph.ir import EQUIVALENT_ATTR, FunctionRef, Graph
 
 QUANTIZE_OP, DEQUANTIZE_OP, STORED_OP = "_Quantize", "_Dequantize", "_StoredLevels"
+_QUANTIZER = "quantize_to_"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,9 @@ class Quantizer:
             low, high = float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
             return [self._builder.one("Minimum", self._builder.one("Maximum", levels, low), high).cast(dtype)]
 
-        return self._call(f"quantize_{dtype}", body, FunctionRef(QUANTIZE_OP, {"dtype": dtype}), x, params, dtype, rank)
+        return self._call(
+            f"{_QUANTIZER}{dtype}", body, FunctionRef(QUANTIZE_OP, {"dtype": dtype}), x, params, dtype, rank
+        )
 
     def dequantize(self, x: Tensor, params: QuantParams, rank: int) -> Tensor:
         def body(x: Tensor, scale: Tensor, zero_point: Tensor) -> list[Tensor]:
@@ -84,4 +87,4 @@ class Quantizer:
 
 def rounds_activations(graph: Graph) -> bool:
     """Whether the graph quantizes what it computes. A last bit then decides a whole step, so runtimes differ."""
-    return any(name.startswith("quantize_") for name in graph.functions)
+    return any(name.startswith(_QUANTIZER) for name in graph.functions)

@@ -80,8 +80,11 @@ class Builder(Emitter):
     def reshape(self, x: Value, shape: Sizes) -> Value:
         """As in TensorFlow: -1 is inferred, and 0 is an empty dimension."""
         target = self.vector(shape)
-        if target.const is not None and x.shape == tuple(target.const.tolist()):
-            return x
+        if target.const is not None and x.shape is not None and target.const.shape == (x.rank,):
+            # Where all other sizes stay as they are, so does the one that is inferred.
+            changed = [new for old, new in zip(x.shape, target.const.tolist(), strict=True) if old != new]
+            if not changed or (changed == [-1] and 0 not in x.shape):
+                return x
         return self.emit("Reshape", x, target, allowzero=1)
 
     def flatten(self, x: Value) -> Value:

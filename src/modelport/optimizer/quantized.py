@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from modelport.graph.dtypes import INT32, Array
+from modelport.graph.dtypes import FLOAT32, INT32, Array
 from modelport.graph.quantization import QuantParams
+from modelport.optimizer.activations import bounds_of
 from modelport.optimizer.rewriter import Replacement, Rewriter, operands, per_channel, rule, with_constant
 from modelport.steps.values import Step, Value
+
+_REARRANGING = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def _dequantized(r: Rewriter, value: Value | None) -> tuple[Value, QuantParams] | None:
@@ -23,30 +26,34 @@ def _dequantized(r: Rewriter, value: Value | None) -> tuple[Value, QuantParams] 
     return levels, QuantParams(scale.const, zero_point.const, step.attrs.get("axis"))
 
 
-def _emit(r: Rewriter, levels: Array, params: QuantParams) -> Value:
+def _emit(r: Rewriter, levels: Value | Array, params: QuantParams) -> Value:
     constants = map(r.b.const, (levels, params.scale, params.zero_point))
     return r.b.emit("DequantizeLinear", *constants, axis=params.axis)
 
 
-@rule("Transpose", "Reshape")
+@rule(*_REARRANGING)
 def rearrange_levels(r: Rewriter, step: Step) -> Replacement:
-    """Rearrange a weight's levels once, in place of its real numbers in every run."""
-    found, shape = _dequantized(r, step.inputs[0]), step.outputs[0].static_shape
-    if found is None or (levels := found[0].const) is None or shape is None or not levels.size:
+    """Rearrange levels in place of their real numbers, which for a weight is then done only once."""
+    if (found := _dequantized(r, step.inputs[0])) is None:
         return None
-    params = found[1]
+    source, params = found
+    if params.axis is None:
+        return _emit(r, r.b.emit(step.op, source, *step.inputs[1:], **step.attrs), params)
+    levels, shape = source.const, step.outputs[0].static_shape
+    if levels is None or shape is None or not levels.size:
+        return None
 
     def moved(array: Array) -> Array:
         return array.transpose(step.attrs["perm"]) if step.op == "Transpose" else array.reshape(shape)
 
-    if params.axis is None:
-        return _emit(r, moved(levels), params)
     channels = np.arange(params.scale.size, dtype=INT32).reshape(params.along(levels.ndim)[0].shape)
     channels = moved(np.broadcast_to(channels, levels.shape))
     for axis in range(len(shape)):
         line = channels[tuple(slice(None) if other == axis else slice(1) for other in range(len(shape)))]
         if (channels == line).all():
-            return _emit(r, moved(levels), QuantParams(params.scale[line.ravel()], params.zero_point[line.ravel()], axis))
+            return _emit(
+                r, moved(levels), QuantParams(params.scale[line.ravel()], params.zero_point[line.ravel()], axis)
+            )
     return None
 
 
@@ -70,7 +77,42 @@ def fold_bias(r: Rewriter, step: Step) -> Replacement:
         return None
     params = QuantParams(scale, np.zeros(scale.shape, INT32), 0 if scale.ndim else None)
     r.b.origin = layer.origin
-    return r.b.emit("Gemm" if is_product else "Conv", *layer.inputs, _emit(r, levels.astype(INT32), params), **layer.attrs)
+    return r.b.emit(
+        "Gemm" if is_product else "Conv", *layer.inputs, _emit(r, levels.astype(INT32), params), **layer.attrs
+    )
+
+
+@rule("QuantizeLinear")
+def quantize_before_rearranging(r: Rewriter, step: Step) -> Replacement:
+    if (move := r.only_use_of(step.inputs[0], *_REARRANGING)) is None:
+        return None
+    levels = r.b.emit("QuantizeLinear", move.inputs[0], *step.inputs[1:])
+    return r.b.emit(move.op, levels, *move.inputs[1:], **move.attrs)
+
+
+@rule("QuantizeLinear")
+def clamp_levels(r: Rewriter, step: Step) -> Replacement:
+    """Rounding keeps the order of numbers, so an activation can follow it. Mostly the levels' range is the same."""
+    bounds, (_, scale, zero_point) = (
+        bounds_of(r.only_use_of(step.inputs[0], "Clip", "Max", "Min", "Relu")),
+        operands(step),
+    )
+    if bounds is None or scale.const is None or zero_point.const is None or not bounds[1] <= bounds[2]:
+        return None
+    low, high = QuantParams(scale.const, zero_point.const).quantize(np.array(bounds[1:], FLOAT32), zero_point.dtype)
+    levels, whole = r.b.emit("QuantizeLinear", bounds[0], scale, zero_point), np.iinfo(zero_point.dtype)
+    return levels if (low, high) == (whole.min, whole.max) else r.b.emit("Clip", levels, low, high)
+
+
+@rule("QuantizeLinear")
+def drop_round_trip(r: Rewriter, step: Step) -> Replacement:
+    found = _dequantized(r, step.inputs[0])
+    return found[0] if found and _has_params(step, found[1]) else None
+
+
+def _has_params(step: Step, params: QuantParams) -> bool:
+    pairs = zip(operands(step)[1:], (params.scale, params.zero_point), strict=True)
+    return all(value.const is not None and np.array_equal(value.const, array) for value, array in pairs)
 
 
 @rule("QuantizeLinear")
@@ -81,10 +123,8 @@ def pad_levels(r: Rewriter, step: Step) -> Replacement:
     if padding is None or found is None or padding.attrs.get("mode", "constant") != "constant":
         return None
     _, amounts, *rest = operands(padding)
-    _, scale, zero_point = operands(step)
     pads_zeros = not rest or (len(rest) == 1 and rest[0].const is not None and not rest[0].const.any())
-    is_alike = np.array_equal(found[1].scale, scale.const) and np.array_equal(found[1].zero_point, zero_point.const)
-    return r.b.emit("Pad", found[0], amounts, zero_point) if pads_zeros and is_alike else None
+    return r.b.emit("Pad", found[0], amounts, step.inputs[2]) if pads_zeros and _has_params(step, found[1]) else None
 
 
-RULES = (rearrange_levels, fold_bias, pad_levels)
+RULES = (rearrange_levels, fold_bias, quantize_before_rearranging, clamp_levels, drop_round_trip, pad_levels)

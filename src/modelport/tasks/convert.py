@@ -16,7 +16,9 @@ from modelport.formats.bookkeeping import without_bookkeeping
 from modelport.formats.package import Package, ReadOptions
 from modelport.formats.table import choose_format, read_package
 from modelport.formats.writing import export
-from modelport.graph.dtypes import Array
+from modelport.graph.dtypes import FLOAT32, Array
+from modelport.graph.ir import TensorSpec
+from modelport.graph.quantization import rounds_activations
 from modelport.graph.signatures import choose_signature
 from modelport.graph.weights import WeightArrays
 from modelport.limits import Limits
@@ -39,6 +41,8 @@ class ConversionReport:
     notes: list[str] = field(default_factory=list)
     runtime: str | None = None
     """What ran the copy, if anything did."""
+    is_quantized: bool = False
+    """Whether the copy's weights are rounded, or both models' activations. Differences are then only reported."""
 
 
 def convert(
@@ -54,7 +58,9 @@ def convert(
     inputs: Arrays | None,
 ) -> ConversionReport:
     """Write `model` to `target`. With `verify`, a copy that differs from its source is discarded."""
-    format, report = choose_format(target, format_name), ConversionReport()
+    format, graph = choose_format(target, format_name), model.package.graph
+    rounds = graph is not None and format.holds != "weights" and rounds_activations(graph)
+    report = ConversionReport(is_quantized=bool(options.get("quantize")) or rounds)
 
     def measure(package: Package, path: Path) -> None:
         report.written_bytes = sum(file.stat().st_size for file in path.parent.rglob("*") if file.is_file())
@@ -67,7 +73,7 @@ def convert(
             report.differences += _compare_weights(package, path, format, model.options.limits)
         for found in report.differences:
             # Quantization is meant to change numbers, but not shapes, nor numbers into NaN.
-            if not (found.agrees or (found.is_measurable and options.get("quantize"))):
+            if not (found.agrees or (found.is_measurable and report.is_quantized)):
                 raise ModelportError(
                     f"the written model differs from its source, so it was discarded: {found.name!r} is off by "
                     f"{found.largest:.3g}, and {found.allowed:.3g} is allowed",
@@ -129,11 +135,18 @@ def _compare_runs(
         report.runtime = runtime.name if runtime else "modelport"
         results = runtime.run(name, feeds) if runtime else _run_copy(source, path, name, inputs)
         prefix = "" if only_one or len(source.signatures) == 1 else f"{name}/"
-        for found in compare(expected, results):
+        outputs = source.signatures[name].outputs
+        for found in compare(_dequantized(expected, outputs), _dequantized(results, outputs)):
             if not found.agrees and _is_random(source, name, inputs, found.name, expected[found.name]):
                 report.notes.append(f"{prefix + found.name!r} is random, so its values were not compared")
             else:
                 report.differences.append(replace(found, name=prefix + found.name))
+
+
+def _dequantized(arrays: Arrays, specs: Mapping[str, TensorSpec]) -> Arrays:
+    """The outputs as the real numbers that they stand for, so that a difference has a size."""
+    scaled = {key: (spec.scale, spec.zero_point or 0) for key, spec in specs.items() if spec.scale and key in arrays}
+    return {**arrays, **{key: (arrays[key].astype(FLOAT32) - zero) * scale for key, (scale, zero) in scaled.items()}}
 
 
 def _is_random(source: LoadedModel, signature: str, inputs: Arrays, key: str, before: Array) -> bool:

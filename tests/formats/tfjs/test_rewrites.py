@@ -9,8 +9,8 @@ import tensorflow as tf
 import modelport
 from modelport import UnsupportedError
 from modelport.formats.export.rules import simpler_ops
+from support.export_cases import prepare
 from support.ops import assert_same, case, fed, graph_case, random
-from support.tfjs_cases import prepare
 from support.tfjs_runner import as_tfjs_holds, job, run_jobs
 
 v1 = tf.compat.v1

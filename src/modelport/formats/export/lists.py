@@ -54,7 +54,11 @@ class _ListKind:
     def row_shape(self) -> list[int]:
         """The shape of an element without its first axis."""
         sizes = [size for size in (self.element_shape or ())[1:] if size is not None]
-        if not self.element_shape or len(sizes) < len(self.element_shape) - 1 or self.dtype not in (FLOAT32, INT32, INT64):
+        if (
+            not self.element_shape
+            or len(sizes) < len(self.element_shape) - 1
+            or self.dtype not in (FLOAT32, INT32, INT64)
+        ):
             raise InexpressibleError("on elements of unknown shape, or that are not numbers")
         return sizes
 
@@ -199,7 +203,10 @@ def empty(r: Rewrite, kind: _ListKind, element_shape: Tensor, most: Tensor) -> T
 @_RULES.rule("TensorArrayV3")
 def array(r: Rewrite, kind: _ListKind, count: Tensor) -> list[Tensor]:
     # An array that is only ever scattered into needs no rank here.
-    return [r.constant(0), _blank(r, kind if kind.is_ragged else replace(kind, element_shape=kind.element_shape or ()), count)]
+    return [
+        r.constant(0),
+        _blank(r, kind if kind.is_ragged else replace(kind, element_shape=kind.element_shape or ()), count),
+    ]
 
 
 @_RULES.rule("TensorListFromTensor", "TensorListStack")

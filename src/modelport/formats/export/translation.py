@@ -18,7 +18,7 @@ from modelport.graph.building.names import Names
 from modelport.graph.building.rewriter import Rewrite
 from modelport.graph.dtypes import BOOL, INT32, STRING, Array, DType, zero_of
 from modelport.graph.ir import BRANCH_OPS, CASE_OPS, LOOP_OPS, Function, FunctionRef, Graph, Node, Ref, constant_node
-from modelport.graph.traits import is_stateful
+from modelport.graph.traits import writes_state
 from modelport.graph.traversal import assignments_last, called_functions, ordered, passed_through, used_outputs
 from modelport.graph.types import typed_nodes
 from modelport.graph.weights import Weight
@@ -41,12 +41,12 @@ def translate(
     - Control flow is `If` and `While`. Each has its own copies of its functions, which know the shapes passed to them.
       A constant argument is copied into the function, and a scalar zero is passed in its place.
     - Each result of a function is an Identity of its own.
-    - Control edges are gone. Nodes follow their inputs, and those that touch a variable stand in the order in which
+    - Control edges are gone. Nodes follow their inputs, and those that touch state stand in the order in which
       they must run.
 
     Call `refusals.raise_if_any()` before using the result.
     """
-    translator = _Translator(graph.functions, target, limits, refusals)
+    translator = _Translator(graph, target, limits, refusals)
     nodes, translator.facts[TOP_LEVEL] = translator.body(graph.nodes, roots, 0)
     return replace(graph, nodes=nodes, functions=translator.functions, schemas=fused_schemas(target)), translator.facts
 
@@ -54,14 +54,14 @@ def translate(
 class _Translator:
     """Holds what the bodies of one graph share: its functions, its weights as arrays, and the limits on growth."""
 
-    def __init__(self, sources: Mapping[str, Function], target: Target, limits: Limits, refusals: Refusals) -> None:
+    def __init__(self, graph: Graph, target: Target, limits: Limits, refusals: Refusals) -> None:
         self.functions: dict[str, Function] = {}
         self.facts: Facts = {}
-        self._sources = dict(sources)
-        self._names = Names(sources)
+        self._sources, self._variables = dict(graph.functions), graph.variables
+        self._names = Names(graph.functions)
         self._target, self._limits, self._refusals = target, limits, refusals
         self._arrays: dict[tuple[Weight, DType], Array] = {}
-        self._with_variables: dict[str, bool] = {}
+        self._with_state: dict[str, bool] = {}
         self._node_count = self._repeated_bytes = 0
         self._budget = FoldingBudget(limits.folded_bytes)
 
@@ -72,7 +72,7 @@ class _Translator:
         self._limits.enforce("nesting", depth, "the depth of branches and loops")
         self._limits.enforce("expanded_nodes", self._node_count, "the nodes after expanding every branch and loop")
         target, order = self._target, assignments_last(ordered(nodes, [*roots, *effects]))
-        roots = [*(node.name for node in order if self._touches_variables(node)), *roots]
+        roots = [*(node.name for node in order if self._touches_state(node)), *roots]
         nodes = {name: self._with_array(node) for name, node in without_identities(nodes, roots).items()}
         nodes = fold_constants(nodes, roots, self._infer(nodes), target.ops, self._budget)
         sweeps = [dict.fromkeys(CASE_OPS, self._case_as_branch), *target.rules]
@@ -90,15 +90,15 @@ class _Translator:
                     self._branch(builder, node, arguments, depth + 1)
         return fuse(self._reviewed(builder.nodes), roots, facts, target), facts
 
-    def _touches_variables(self, node: Node) -> bool:
-        if node.op.endswith("VariableOp") or (node.op.startswith("Resource") and is_stateful(node.op)):
+    def _touches_state(self, node: Node) -> bool:
+        if writes_state(node.op) or node.op.startswith(("ReadVariableOp", "ResourceGather")):
             return True
         called = [name for name in called_functions(node) if name in self._sources]
         for name in called:
-            if name not in self._with_variables:
-                self._with_variables[name] = False  # A function that calls itself runs into the limit on nesting.
-                self._with_variables[name] = any(map(self._touches_variables, self._sources[name].nodes.values()))
-        return any(self._with_variables[name] for name in called)
+            if name not in self._with_state:
+                self._with_state[name] = False  # A function that calls itself runs into the limit on nesting.
+                self._with_state[name] = any(map(self._touches_state, self._sources[name].nodes.values()))
+        return any(self._with_state[name] for name in called)
 
     def _reviewed(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
         """Refuse each node that the target cannot run. Return the nodes with their type attributes."""
@@ -113,7 +113,7 @@ class _Translator:
         return nodes
 
     def _infer(self, nodes: Mapping[str, Node]) -> dict[Ref, InferredTensor]:
-        return infer_facts(Graph(nodes, self._sources), self._limits)
+        return infer_facts(Graph(nodes, self._sources, self._variables), self._limits)
 
     def _with_array(self, node: Node) -> Node:
         """Read a constant's weight. Inference can then rearrange it once, where the target would on every run."""
@@ -154,7 +154,9 @@ class _Translator:
         is_first = r.one("Equal", index, 0)
         return list(r.like("If", is_first, [index, *arguments], then_branch=chosen, else_branch=other))
 
-    def _define_case(self, builder: GraphBuilder, inputs: Sequence[str], outputs: Sequence[Ref], effects: Sequence[str]) -> FunctionRef:
+    def _define_case(
+        self, builder: GraphBuilder, inputs: Sequence[str], outputs: Sequence[Ref], effects: Sequence[str]
+    ) -> FunctionRef:
         name = self._names.fresh("case")
         self._sources[name] = Function(name, builder.nodes, tuple(inputs), tuple(outputs), tuple(effects))
         return FunctionRef(name)

@@ -23,7 +23,9 @@ def start(path: Path) -> TargetRuntime | None:
             results: Mapping[str, Array] = runner(**inputs)
         except (RuntimeError, ValueError) as error:
             cause = f"LiteRT cannot run the written model, so it was discarded: {printable(str(error)[:500])}"
-            raise UnsupportedError(cause, remedy="Fix the inputs' sizes with --input-shape, or write another format.") from None
+            raise UnsupportedError(
+                cause, remedy="Fix the inputs' sizes with --input-shape, or write another format."
+            ) from None
         return results
 
     return TargetRuntime("LiteRT", run)

@@ -93,5 +93,3 @@ def _changeable_inputs(node: Node) -> Iterator[Ref]:
     for argument, group in zip(schema.inputs, schema.group_inputs(node.inputs, node.attrs), strict=True):
         if argument.is_ref or (argument.dtype is not None and argument.dtype.names == ("resource",)):
             yield from group if isinstance(group, list) else [group]
-
-

@@ -7,7 +7,7 @@ from dataclasses import replace
 from modelport.graph.building.names import Names
 from modelport.graph.ir import Graph, Node, Ref, resource_name
 from modelport.graph.schemas import find_schema
-from modelport.graph.traits import VARIABLE_OPS
+from modelport.graph.traits import VARIABLE_OPS, writes_state
 from modelport.graph.traversal import ordered
 from modelport.graph.weights import Weight
 
@@ -21,7 +21,10 @@ _RESOURCE_TWINS = {
 
 
 def without_reference_variables(graph: Graph) -> Graph:
-    """`graph` with resource variables at its top level. A node that was a reference variable becomes its handle."""
+    """`graph` with resource variables at its top level. A node that was a reference variable becomes its handle.
+
+    A reference that enters a branch or a loop becomes its value there, which an op that assigns it cannot take.
+    """
     if not any(node.op == "VariableV2" for node in graph.nodes.values()):
         return graph
     rewrite = ResourceRewrite(graph, shares_node_names=False)
@@ -45,6 +48,12 @@ class ResourceRewrite:
         """The handle behind each tensor that was a reference to a variable."""
         self._reads: dict[tuple[str, tuple[str, ...]], Ref] = {}
         self._moved: dict[Ref, Ref] = {}
+        setup = {node.name for node in ordered(graph.nodes, graph.initializers)}
+        writers = (node for node in graph.nodes.values() if writes_state(node.op) and node.name not in setup)
+        self._changing = {
+            ref for node in writers for ref in node.inputs[:1] if graph.nodes[ref.node].op == "VariableV2"
+        }
+        """The references to variables that a run assigns, and the identities of those."""
 
     def variable(self, node: Node) -> None:
         resource = resource_name(node)
@@ -75,7 +84,12 @@ class ResourceRewrite:
         schema = find_schema(node.op)
         changed = [index for index, argument in enumerate(schema.inputs if schema else ()) if argument.is_ref]
         if not (twin and changed and all(node.inputs[index] in self._references for index in changed)):
-            self._add(replace(node, inputs=tuple(self.value(ref, node.control) for ref in node.inputs)))
+            if node.op == "Identity" and self._changing.issuperset(node.inputs):
+                self._changing.add(Ref(node.name))
+            # A reference is read only once the reader's other inputs are there.
+            others = tuple(ref.node for ref in node.inputs if ref not in self._changing) if self._changing else ()
+            inputs = tuple(self.value(ref, node.control + others * (ref in self._changing)) for ref in node.inputs)
+            self._add(replace(node, inputs=inputs))
             return
         inputs = tuple(
             Ref(self._references[ref]) if index in changed else self.value(ref, node.control)
@@ -96,13 +110,19 @@ class ResourceRewrite:
 
     def value(self, ref: Ref, after: tuple[str, ...]) -> Ref:
         """The tensor for a reader of `ref` with these control inputs. A reference is read when its reader runs."""
-        if ref in self._references and self._graph.nodes[ref.node].op == "VariableV2":
-            return self._read(self._references[ref], after)
+        source, waits = self._graph.nodes[ref.node], after
+        # An Identity shares the variable's memory, so its readers see what has been assigned since.
+        while source.op == "Identity" and ref in self._changing:
+            source, waits = self._graph.nodes[source.inputs[0].node], (*waits, *source.control)
+        if source.op == "VariableV2" and Ref(source.name) in self._references:
+            return self._read(self._references[Ref(source.name)], waits)
         return self._moved.get(ref, ref)
 
     def _open(self, name: str, like: Node, shape: object, value: Weight | None) -> None:
         resource = name if self._shares_node_names else resource_name(like)
-        self._add(Node(name, "VarHandleOp", (), {"dtype": like.attrs["dtype"], "shape": shape, "shared_name": resource}))
+        self._add(
+            Node(name, "VarHandleOp", (), {"dtype": like.attrs["dtype"], "shape": shape, "shared_name": resource})
+        )
         if value is not None:
             self.variables[resource] = value
 

@@ -136,6 +136,9 @@ def _unsigned(b: Builder, scale: Value, zero_point: Value, dtype: DType) -> tupl
 
 @op(QUANTIZE_OP)
 def quantize_linear(b: Builder, x: Value, scale: Value, zero_point: Value, *, dtype: DType) -> Value:
+    meaning, argument = b.meanings.get(x, ("", x))
+    if meaning == "Sigmoid":  # Its long spelling keeps digits that eight bits do not have, and has no integer kernel.
+        x = b.emit("Sigmoid", argument)
     levels = b.emit("QuantizeLinear", x, *_unsigned(b, scale, zero_point, dtype))
     if dtype == UINT8:
         return levels

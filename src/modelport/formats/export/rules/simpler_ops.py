@@ -60,7 +60,7 @@ def fourier_of_rows(r: Rewrite, x: Tensor, lengths: Tensor) -> Tensor | None:
     """TFLite has only this op, so a model from there spells RFFT with it."""
     if lengths.const is None or lengths.const[0] != 1 or x.shape is None or x.shape[-2] != 1:
         return None
-    return r.like("RFFT", x, lengths.const[1:])
+    return r.one("RFFT", x, lengths.const[1:], Tcomplex=r.attrs["Tcomplex"])
 
 
 @RULES.rule("TruncateDiv")

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from modelport.formats.tflite.read.tensors import TensorEntry
 from modelport.graph.building.builder import Tensor
 from modelport.graph.building.facts import InexpressibleError
 
@@ -25,14 +22,8 @@ def activate(x: Tensor, activation: str) -> Tensor:
     return op("Minimum", op("Maximum", x, low), high)
 
 
-def clamp(x: Tensor, activation: str, result: TensorEntry) -> Tensor:
-    """Apply the activation of an op that is not recurrent, unless the range of its quantized result does the same."""
-    if activation == "NONE":
-        return x
-    if activation not in BOUNDS:  # LiteRT's kernels differ: some ignore it.
+def clamp(x: Tensor, activation: str) -> Tensor:
+    """Apply the activation of an op that is not recurrent. LiteRT's kernels for those disagree on any but a clamp."""
+    if activation != "NONE" and activation not in BOUNDS:
         raise InexpressibleError(f"with the fused activation {activation}")
-    if result.params and result.is_quantized and result.params.axis is None:
-        levels = result.params.quantize(np.array(BOUNDS[activation], np.float32), result.dtype)
-        if levels.tolist() == [np.iinfo(result.dtype).min, np.iinfo(result.dtype).max]:
-            return x
     return activate(x, activation)

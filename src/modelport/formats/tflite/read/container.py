@@ -81,7 +81,9 @@ def _subgraph(record: Record, model: Record, buffer: Buffer, buffers: Sequence[A
     for operator in record["operators"]:
         name, is_custom = _op_name(operator.member("opcode_index", model["operator_codes"], "operator codes"))
         inputs = _chosen(operator, "inputs", tensors, may_omit=True)
-        options = operator["builtin_options"] if operator["builtin_options_2"] is None else operator["builtin_options_2"]
+        options = (
+            operator["builtin_options"] if operator["builtin_options_2"] is None else operator["builtin_options_2"]
+        )
         custom = _bytes(buffer, operator, "custom_options", "large_custom_options_offset", "large_custom_options_size")
         outputs = _chosen(operator, "outputs", tensors)
         operators.append(OperatorEntry(operator, name, is_custom, inputs, outputs, options, custom))

@@ -22,7 +22,11 @@ _STRUCTURAL = frozenset({"Const", "Placeholder", "PlaceholderV2", "VarHandleOp",
 
 
 def add_foreign(
-    builder: GraphBuilder, operator: OperatorEntry, inputs: Sequence[Tensor], schemas: dict[str, OpSchema], limits: Limits
+    builder: GraphBuilder,
+    operator: OperatorEntry,
+    inputs: Sequence[Tensor],
+    schemas: dict[str, OpSchema],
+    limits: Limits,
 ) -> Ref:
     """Add a node under the op's own name. `schemas` learns of each op that TensorFlow lacks."""
     is_flex = operator.is_custom and operator.name.startswith(_FLEX)

@@ -59,7 +59,9 @@ def _packed_files(appendix: memoryview, place: str, limits: Limits) -> dict[str,
         archive = open_archive(appendix[padding:], "it", limits)
         return {name: bytes(archive.read_within(name, limits, "json_bytes")) for name in archive.names()}
     except FormatError as error:
-        raise FormatError.at(place, f"has a damaged zip of AssociatedFile entries behind the model: {error.cause}") from None
+        raise FormatError.at(
+            place, f"has a damaged zip of AssociatedFile entries behind the model: {error.cause}"
+        ) from None
 
 
 def _described(
@@ -125,4 +127,6 @@ def _ultralytics_names(data: bytes, place: str, limits: Limits) -> LabelList:
         return LabelList([])
     numbered = document.get("names") if isinstance(document, dict) else None
     names = [numbered.get(str(number)) for number in range(len(numbered))] if isinstance(numbered, dict) else []
-    return LabelList([name for name in names if isinstance(name, str)] if all(isinstance(n, str) for n in names) else [])
+    return LabelList(
+        [name for name in names if isinstance(name, str)] if all(isinstance(n, str) for n in names) else []
+    )

@@ -107,7 +107,9 @@ class Translator:
             is_handled = name in taken or name == ACTIVATION or name in _HINTS or name in self.ignoring
             if not is_handled and not np.array_equal(value, defaults[name]):
                 raise InexpressibleError(f"with the option {name}")
-        return {name: options[name] for name in taken}, "NONE" if ACTIVATION in taken else options.get(ACTIVATION, "NONE")
+        return {name: options[name] for name in taken}, "NONE" if ACTIVATION in taken else options.get(
+            ACTIVATION, "NONE"
+        )
 
 
 _translators: dict[str, Translator] = {}

@@ -47,7 +47,7 @@ def entry_points(container: Container) -> dict[str, EntryPoint]:
 def _entry_point(record: Record, subgraph: SubgraphEntry) -> EntryPoint:
     """Converters that changed the types at both ends left the signature on the tensors inside those conversions."""
     conversions = [op for op in subgraph.operators if op.name in _CONVERSIONS and op.inputs and op.outputs]
-    outer = {
+    outer: dict[str, dict[TensorEntry | None, TensorEntry | None]] = {
         "inputs": {op.outputs[0]: op.inputs[0] for op in conversions},
         "outputs": {op.inputs[0]: op.outputs[0] for op in conversions if op.outputs[0] in subgraph.outputs},
     }

@@ -27,6 +27,9 @@ from modelport.graph.weights import Weight
 from modelport.limits import Limits
 
 _DECODERS = ("DENSIFY", "DEQUANTIZE")
+_WITH_INTEGER_KERNELS = frozenset(
+    {"ADD", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "TRANSPOSE_CONV"}
+)
 _STATE_READERS = ("LookupTableFindV2", "LookupTableSizeV2", "ReadVariableOp")
 
 
@@ -205,7 +208,8 @@ class _Body:
         translator.check_inputs(operator)
         keywords, activation = translator.keywords(operator)
         inputs = [
-            tensor and (self._as_stored(tensor) if reading == "stored" else self._as_real(tensor, reading == "weighted"))
+            tensor
+            and (self._as_stored(tensor) if reading == "stored" else self._as_real(tensor, reading == "weighted"))
             for tensor in inputs_as_read(operator)
         ]
         returned = translator.function(self, *inputs, **keywords)
@@ -217,7 +221,7 @@ class _Body:
         for result, tensor in zip(results, operator.outputs, strict=True):
             if first and first.params and first.params.axis is None and first.dtype == tensor.dtype:
                 tensor = replace(tensor, params=first.params)
-            result = result if reading == "stored" else self._encode(clamp(result, activation, tensor), tensor)
+            result = result if reading == "stored" else self._encode(clamp(result, activation), tensor)
             if result.dtype != tensor.dtype and not {result.dtype.kind, tensor.dtype.kind} <= {"i", "u"}:
                 problem = f"is {tensor.record['type']}, but {operator.name} gives {name_of(result.dtype)} here"
                 raise tensor.record.fault("type", problem)
@@ -273,15 +277,17 @@ class _Body:
             handle = self._model.variables.of_tensor(self.builder, tensor)
             return self.builder.with_shape(self.one("ReadVariableOp", handle, dtype=tensor.dtype), tensor.sizes)
         is_empty = tensor.data is None
-        return self._constant(np.empty(tensor.sizes, tensor.dtype) if is_empty else self._model.constants.stored(tensor))
+        return self._constant(
+            np.empty(tensor.sizes, tensor.dtype) if is_empty else self._model.constants.stored(tensor)
+        )
 
     def _as_real(self, tensor: TensorEntry, with_wide: bool) -> Tensor:
         source = self._decoded.get(tensor, tensor)
         if source.data is not None and source not in self._stored and not source.record["is_variable"]:
             constant = self._constant(self._model.constants.real(source, with_wide=with_wide or source is not tensor))
             # Only between 8-bit tensors can an integer kernel run, which then wants the constant's levels too.
-            results = self.entry.outputs[:1]
-            if source.params and all(t.is_quantized and t.dtype.itemsize == 1 for t in (tensor, *results)):
+            is_integer = all(t.is_quantized and t.dtype.itemsize == 1 for t in (tensor, *self.entry.outputs))
+            if source.params and is_integer and self.entry.name in _WITH_INTEGER_KERNELS:
                 return self._model.quantizer.stored(constant, source.params, source.dtype)
             return constant
         if tensor.record["is_variable"]:

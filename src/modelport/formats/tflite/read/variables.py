@@ -61,7 +61,8 @@ class Variables:
     def _survey(self, subgraph: SubgraphEntry) -> None:
         handles: dict[TensorEntry | None, str] = {}
         for operator in subgraph.operators:
-            options, (handle, value, *_) = operator.options, [*operator.inputs, *operator.outputs, None, None]
+            options = operator.options
+            handle, value = [*operator.inputs, *operator.outputs, None, None][:2]
             if operator.name == "VAR_HANDLE" and options and options.kind == "VarHandleOptions" and handle:
                 name = options["shared_name"] or ""
                 handles[handle] = self._resource((options["container"] or "", name), name)

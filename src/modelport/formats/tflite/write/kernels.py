@@ -3,7 +3,6 @@
 An op is a function `(e, *inputs)` that adds the operator. `rules.py` brings all other ops into these.
 """
 
-# ruff: noqa: SIM905
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -79,13 +78,12 @@ def _renamed(builtin: str, attrs: Sequence[str], e: Emission, *inputs: LiteTenso
 
 _BUILTINS = {op: builtin for builtin, op in (ELEMENTWISE | OTHERS | MOVING | REDUCERS).items()} | {
     "AddN": "ADD_N",
-    "AssignVariableOp": "ASSIGN_VARIABLE",
     "BiasAdd": "ADD",
     "Div": "DIV",
     "Erf": ERF,
     "LookupTableImportV2": "HASHTABLE_IMPORT",
     "PadV2": "PADV2",
-    "ReadVariableOp": "READ_VARIABLE",
+    "RFFT2D": "RFFT2D",
     "RealDiv": "DIV",
 }
 
@@ -95,14 +93,14 @@ for _ops, _dtypes, _axes, _attrs in (
     ("Mul", f"{_NUMBERS} complex64", 6, ""),
     ("Div RealDiv", _NARROW, 5, ""),
     ("Maximum Minimum", _NUMBERS, 5, ""),
-    ("FloorDiv Pow SquaredDifference", _NARROW, 4, ""),
+    ("FloorDiv SquaredDifference", _NARROW, 4, ""),
     ("FloorMod Greater GreaterEqual Less LessEqual", _NUMBERS, 4, ""),
     ("Equal NotEqual", f"{_NUMBERS} bool string", 4, ""),
     ("LogicalAnd LogicalOr", "bool", 4, ""),
     ("BitwiseXor RightShift", "int8 uint8 int16 uint16 int32 uint32", 4, ""),
     ("Ceil Cos Elu Erf Exp Floor Log LogSoftmax Relu Relu6 Round Rsqrt Sigmoid Sin Sqrt Square Tanh", _FLOAT, None, ""),
-    ("Atan2 Prelu", _FLOAT, 4, ""),
-    ("Abs AddN Sign SegmentSum", _NARROW, None, ""),
+    ("Atan2 Pow", _FLOAT, 4, ""),
+    ("Abs AddN Sign", _NARROW, None, ""),
     ("UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum", _NARROW, None, ""),
     ("Neg Range ZerosLike", _NUMBERS, None, ""),
     ("LogicalNot", "bool", None, ""),
@@ -135,13 +133,13 @@ for _ops, _dtypes, _axes, _attrs in (
     ("ResizeBilinear ResizeNearestNeighbor", _FLOAT, 4, "align_corners half_pixel_centers"),
     ("ComplexAbs Imag Real", "complex64 complex128", None, ""),
     ("RFFT2D", _FLOAT, None, ""),
-    ("AssignVariableOp LookupTableImportV2 ReadVariableOp", _ANY, None, ""),
+    ("LookupTableImportV2", _ANY, None, ""),
     ("RandomStandardNormal RandomUniform", "int32 int64", None, ""),
     ("Multinomial", _FLOAT, None, ""),
 ):
     for _op in _ops.split():
         _spelled = "".join(f"_{c}" if c.isupper() else c.upper() for c in _op).lstrip("_")
-        _builtin = _BUILTINS.get(_op, _op.upper() if _op in ("Prelu", "RFFT2D") else _spelled)
+        _builtin = _BUILTINS.get(_op, _spelled)
         kernel(_op, _dtypes, _axes)(partial(_renamed, _builtin, _attrs.split()))
 
 
@@ -260,20 +258,20 @@ def _activation(e: Emission) -> dict[str, str]:
 
 @kernel("Conv2D _FusedConv2D DepthwiseConv2dNative _FusedDepthwiseConv2D", _FLOAT)
 def conv_2d(e: Emission, x: LiteTensor, weights: LiteTensor, bias: LiteTensor | None = None) -> None:
-    if weights.shape is None or None in weights.shape:
+    sizes = [size for size in weights.shape or () if size is not None]
+    if len(sizes) != 4:
         raise InexpressibleError("with a kernel of unknown shape")
-    height, width, _, last = weights.shape
+    height, width, inner, last = sizes
     options = _window(e, "dilations") | _activation(e)
     if "Depthwise" not in e.node.op:
-        builtin, weights, channels = "CONV_2D", _transposed(e, weights, [3, 0, 1, 2]), last
+        e.emit("CONV_2D", x, _transposed(e, weights, [3, 0, 1, 2]), bias or np.zeros(last, FLOAT32), **options)
+        return
+    sizes = [1, height, width, inner * last]
+    if weights.const is None:
+        weights = e.step("RESHAPE", weights, sizes, dtype=FLOAT32)
     else:
-        builtin, options["depth_multiplier"], channels = "DEPTHWISE_CONV_2D", last, int(np.prod(weights.shape[2:]))  # type: ignore[arg-type]
-        sizes = [1, height, width, channels]
-        if weights.const is None:
-            weights = e.step("RESHAPE", weights, sizes, dtype=FLOAT32)
-        else:
-            weights = LiteTensor.of(weights.name, weights.const.reshape(sizes))  # type: ignore[arg-type]
-    e.emit(builtin, x, weights, bias or np.zeros(channels or 0, FLOAT32), **options)
+        weights = LiteTensor.of(weights.name, weights.const.reshape(sizes))
+    e.emit("DEPTHWISE_CONV_2D", x, weights, bias or np.zeros(sizes[3], FLOAT32), depth_multiplier=last, **options)
 
 
 @kernel("Conv2DBackpropInput", _FLOAT)
@@ -322,7 +320,25 @@ def loop(e: Emission, *arguments: LiteTensor) -> None:
 
 @kernel("VarHandleOp", _ANY)
 def variable(e: Emission) -> None:
+    shape = e.outputs[0].held_shape = e.attrs["shape"]
+    if e.attrs["dtype"] == STRING or shape is None or None in shape:
+        raise InexpressibleError("of strings, or whose shape may change")
     e.emit("VAR_HANDLE", container="", shared_name=resource_name(e.node))
+
+
+@kernel("ReadVariableOp", _ANY)
+def read(e: Emission, handle: LiteTensor) -> None:
+    """LiteRT takes the result's shape from the file, unless that is empty."""
+    e.outputs[0].shape = handle.held_shape
+    e.emit("READ_VARIABLE", handle)
+
+
+@kernel("AssignVariableOp", _ANY)
+def assign(e: Emission, handle: LiteTensor, value: LiteTensor) -> None:
+    """A read would silently keep to the old shape, so a value of another size must fail here."""
+    if handle.held_shape is not None and handle.held_shape != value.shape:
+        value = e.step("RESHAPE", value, handle.held_shape, dtype=value.dtype)
+    e.emit("ASSIGN_VARIABLE", handle, value)
 
 
 @kernel("HashTableV2", _ANY)

@@ -35,7 +35,9 @@ def describe(package: Package, name: str, subgraph: LiteSubgraph) -> tuple[bytes
     files = {}
     if labels := package.labels:
         files[_LABELS_FILE] = "".join(f"{LINE_BREAK.sub(' ', label)}\n" for label in labels).encode(errors="replace")
-        scores = [entry for entry, x in zip(outputs, subgraph.outputs, strict=True) if x.shape and x.shape[-1] == len(labels)]
+        scores = [
+            entry for entry, x in zip(outputs, subgraph.outputs, strict=True) if x.shape and x.shape[-1] == len(labels)
+        ]
         # A detector does not show which output holds its classes, so its labels belong to the whole.
         for entry in scores or [described]:
             kind = "TENSOR_AXIS_LABELS" if scores else "TENSOR_VALUE_LABELS"

@@ -13,7 +13,17 @@ from modelport.graph.dtypes import FLOAT32
 
 _ACTIVATION = "fused_activation_function"
 _TAKE_ACTIVATIONS = frozenset(
-    {"ADD", "AVERAGE_POOL_2D", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MAX_POOL_2D", "MUL", "SUB"}
+    {
+        "ADD",
+        "AVERAGE_POOL_2D",
+        "CONV_2D",
+        "CONV_3D",
+        "DEPTHWISE_CONV_2D",
+        "FULLY_CONNECTED",
+        "MAX_POOL_2D",
+        "MUL",
+        "SUB",
+    }
     | {"TRANSPOSE_CONV"}
 )
 _BIAS_PLACES = {"CONV_2D": 2, "CONV_3D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, "TRANSPOSE_CONV": 3}
@@ -104,9 +114,9 @@ class _Peephole:
                 return _become(operator, LiteOperator("HARD_SWISH", [x], []))
             erf = self._only_use_of(total[0], ERF) if total and total[1] == 1 and _close(number, 0.5) else None
             scaling = self._only_use_of(erf.inputs[0], "MUL", "DIV") if erf else None
-            if scaling and (found := self._with_number(scaling)) and found[0] is x:
-                if _close(found[1], math.sqrt(0.5 if scaling.builtin == "MUL" else 2)):
-                    return _become(operator, LiteOperator("GELU", [x], [], {"approximate": False}))
+            found, root = self._with_number(scaling), math.sqrt(0.5 if scaling and scaling.builtin == "MUL" else 2)
+            if found and found[0] is x and _close(found[1], root):
+                return _become(operator, LiteOperator("GELU", [x], [], {"approximate": False}))
 
     def absorb(self, operator: LiteOperator) -> None:
         """Move an activation or a bias into the operator before it."""
@@ -134,11 +144,14 @@ def _erf(operator: LiteOperator) -> list[LiteOperator]:
 
     def step(builtin: str, *inputs: LiteTensor | float | None) -> LiteTensor:
         tensors = [LiteTensor.of(result.name, np.float32(x)) if isinstance(x, float) else x for x in inputs]
-        operators.append(LiteOperator(builtin, tensors, [LiteTensor(f"{result.name}/{builtin}", FLOAT32, result.shape)]))
+        operators.append(
+            LiteOperator(builtin, tensors, [LiteTensor(f"{result.name}/{builtin}", FLOAT32, result.shape)])
+        )
         return operators[-1].outputs[0]
 
     x = step("MINIMUM", step("MAXIMUM", x, -_ERF_IS_ONE), _ERF_IS_ONE)
-    square, series = step("MUL", x, x), _ERF_SERIES[0]
+    square = step("MUL", x, x)
+    series: LiteTensor | float = _ERF_SERIES[0]
     for coefficient in _ERF_SERIES[1:]:
         series = step("ADD", step("MUL", square, series), coefficient)
     step("TANH", step("MUL", x, series))

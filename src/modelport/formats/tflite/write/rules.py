@@ -10,7 +10,7 @@ import numpy as np
 from modelport.graph.building.builder import Tensor
 from modelport.graph.building.facts import InexpressibleError
 from modelport.graph.building.rewriter import Rewrite, RuleSet
-from modelport.graph.dtypes import BOOL, FLOAT32, INT32, STRING, is_float, zero_of
+from modelport.graph.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, is_float, zero_of
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -54,10 +54,11 @@ def _assign(r: Rewrite, handle: Tensor, value: Tensor) -> Tensor:
 
 @COMPOSITE.rule("Log1p")
 def _log1p(r: Rewrite, x: Tensor) -> Tensor:
-    """The quotient makes up for what adding 1 rounds away."""
-    total = x + 1
-    is_plain = r.one("LogicalOr", r.one("Equal", total, 1), r.one("Equal", total, np.inf))
-    return r.select(is_plain, x, r.one("Log", total) * (x / (total - 1)))
+    """Near zero a series keeps the digits that adding 1 would round away."""
+    ratio = x / (2 + x)
+    square = ratio * ratio
+    series = ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9)))))
+    return r.select(r.one("Less", r.one("Abs", x), 0.3), series, r.one("Log", x + 1))
 
 
 @COMPOSITE.rule("Expm1")
@@ -77,13 +78,20 @@ def asinh(r: Rewrite, x: Tensor) -> Tensor:
 
 @COMPOSITE.rule("Mod")
 def truncated_remainder(r: Rewrite, x: Tensor, y: Tensor) -> Tensor:
-    remainder = r.one("Maximum", x, -x) % r.one("Maximum", y, -y)
-    return r.select(r.one("Less", x, 0), -remainder, remainder)
+    is_negative = r.one("Less", x, 0)
+    if is_float(x.dtype):
+        size = r.one("Abs", x) % r.one("Abs", y)
+        return r.select(is_negative, -size, size)
+    floored = x % y
+    is_flipped = r.one("NotEqual", is_negative, r.one("Less", y, 0))
+    return r.select(r.one("LogicalAnd", is_flipped, r.one("NotEqual", floored, 0)), floored - y, floored)
 
 
 @COMPOSITE.rule("ToBool")
 def to_bool(r: Rewrite, x: Tensor) -> Tensor:
-    return r.one("Greater", r.one("Prod", r.one("Shape", x), 0), 0) if x.rank else r.one("NotEqual", x, zero_of(x.dtype))
+    return (
+        r.one("Greater", r.one("Prod", r.one("Shape", x), 0), 0) if x.rank else r.one("NotEqual", x, zero_of(x.dtype))
+    )
 
 
 @COMPOSITE.rule("LinSpace")
@@ -246,9 +254,61 @@ def square_of_integers(r: Rewrite, x: Tensor) -> Tensor | None:
     return None if is_float(x.dtype) else x * x
 
 
+@FITTING.rule("Pow")
+def power_of_integers(r: Rewrite, x: Tensor, exponent: Tensor) -> Tensor | None:
+    """LiteRT's kernel goes through floating point."""
+    is_small = exponent.const is not None and exponent.const.ndim == 0 and exponent.const in (1, 2, 3, 4)
+    return math.prod([x] * (int(exponent.constant("")) - 1), start=x) if is_small and not is_float(x.dtype) else None
+
+
+@FITTING.rule("Abs")
+def abs_of_int64(r: Rewrite, x: Tensor) -> Tensor | None:
+    return r.one("Maximum", x, -x) if x.dtype == INT64 else None
+
+
+@FITTING.rule("FloorDiv")
+def floor_of_quotient(r: Rewrite, x: Tensor, y: Tensor) -> Tensor | None:
+    """The builtin op refuses to divide a float by zero."""
+    return r.one("Floor", x / y) if is_float(x.dtype) else None
+
+
+@FITTING.rule("Range")
+def range_of_floats(r: Rewrite, start: Tensor, limit: Tensor, step: Tensor) -> Tensor | None:
+    """The builtin op adds up its steps, and so their errors."""
+    if not is_float(start.dtype):
+        return None
+    count = r.one("Ceil", r.one("Abs", (limit - start) / step)).cast(INT32)
+    return start + r.range(count).cast(start.dtype) * step
+
+
+@FITTING.rule("StridedSlice")
+def slice_up_to_zero(r: Rewrite, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Tensor | None:
+    """XNNPACK takes an end of zero for the end of the axis. One that lies before the start means nothing too."""
+    if end.const is None or strides.const is None:
+        return None
+    ignored = r.attrs["end_mask"] | r.attrs["shrink_axis_mask"] | r.attrs["new_axis_mask"] | r.attrs["ellipsis_mask"]
+    is_empty = (end.const == 0) & (strides.const > 0) & [not ignored >> axis & 1 for axis in range(end.const.size)]
+    return r.again(x, begin, np.where(is_empty, -(2**30), end.const), strides) if is_empty.any() else None
+
+
+@FITTING.rule("Transpose")
+def transpose_of_scalar(r: Rewrite, x: Tensor, order: Tensor) -> Tensor | None:
+    """The builtin op leaves its result unwritten."""
+    return x if order.shape == (0,) else None
+
+
+@COMPOSITE.rule("GatherV2")
+def gather_strings(r: Rewrite, x: Tensor, indices: Tensor, axis: Tensor) -> Tensor | None:
+    """The builtin op takes strings only from a vector."""
+    if x.dtype != STRING or x.rank == 1:
+        return None
+    numbers = r.range(r.one("Prod", r.one("Shape", x), 0)).reshape(r.one("Shape", x))
+    return r.one("GatherV2", x.reshape([-1]), r.again(numbers, indices, axis), 0)
+
+
 @FITTING.rule("ZerosLike")
 def zeros(r: Rewrite, x: Tensor) -> Tensor | None:
-    return r.one("Fill", r.one("Shape", x), zero_of(x.dtype)) if x.dtype in (BOOL, STRING) else None
+    return r.one("Fill", r.one("Shape", x), zero_of(x.dtype)) if x.dtype == BOOL else None
 
 
 @COMPOSITE.rule("SpaceToBatchND", "BatchToSpaceND")

@@ -75,13 +75,15 @@ class _Tables:
 
     def _tensor(self, x: LiteTensor, name: str) -> dict[str, Any]:
         shape = x.shape or ()
-        tensor = {
+        tensor: dict[str, Any] = {
             "name": name,
             "type": type_name(x.dtype),
             "shape": [1 if size is None else size for size in shape],
             "shape_signature": [-1 if size is None else size for size in shape] if None in shape else None,
             "has_rank": x.shape is not None,
-            "buffer": self.buffer(_encoded(x.const)) if x.const is not None and (x.const.size or x.dtype == STRING) else 0,
+            "buffer": self.buffer(_encoded(x.const))
+            if x.const is not None and (x.const.size or x.dtype == STRING)
+            else 0,
         }
         if x.params:
             scale, zero_point = x.params.scale.reshape(-1), x.params.zero_point.reshape(-1)

@@ -19,6 +19,8 @@ class LiteTensor:
     shape: Shape
     const: Array | None = None
     params: QuantParams | None = None
+    held_shape: Shape = None
+    """For a variable's handle, the shape of its values."""
 
     @classmethod
     def of(cls, name: str, value: Any, dtype: DType | None = None) -> LiteTensor:

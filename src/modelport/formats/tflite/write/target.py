@@ -17,18 +17,22 @@ from modelport.graph.building.rewriter import Rewrite, RewriteRule
 from modelport.graph.dtypes import FLOAT32, INT32, INT64, DType, name_of
 from modelport.graph.ir import Node
 from modelport.graph.schemas import find_schema
+from modelport.graph.traits import is_stateful
 
 _STRUCTURAL = frozenset({"Const", "Identity", "IdentityN", "Placeholder", "PlaceholderWithDefault"})
-_DATA_TYPES = ("T", "Tparams", "Treal")
 _WIDER = {"bool": INT32, "float16": FLOAT32, "bfloat16": FLOAT32, "uint32": INT64} | dict.fromkeys(
     ("int8", "uint8", "int16", "uint16"), INT32
 )
-_TAKES_INT64_INDICES = frozenset({"GatherV2", "GatherNd", "OneHot", "SparseToDense", "Range", "Cast"})
+_TAKES_INT64_INDICES = frozenset({"GatherV2", "GatherNd", "OneHot", "SparseToDense"})
 _ACTIVATIONS = ("Relu", "Relu6")
 
 
+def _data_attrs(op: str) -> tuple[str, ...]:
+    return ("Tidx",) if op == "Range" else ("T", "Tparams", "Treal")
+
+
 def _data_type(node: Node) -> DType | None:
-    return next((node.attrs[name] for name in _DATA_TYPES if name in node.attrs), None)
+    return next((node.attrs[name] for name in _data_attrs(node.op) if name in node.attrs), None)
 
 
 def _with_kernel_types(r: Rewrite, *inputs: Any) -> list[Tensor] | None:
@@ -42,10 +46,14 @@ def _with_kernel_types(r: Rewrite, *inputs: Any) -> list[Tensor] | None:
     wide = _WIDER.get(name) if name not in KERNELS[op].dtypes and op != "Bitcast" else None
 
     def fitted(x: Tensor, type_attr: str) -> Tensor:
-        if type_attr in _DATA_TYPES:
+        if type_attr in _data_attrs(op):
             return x if wide is None else x.cast(wide)
-        is_index = type_attr and x.dtype.kind in "iu" and op != "Cast" and not op.endswith(("VariableOp", "FindV2", "ImportV2"))
-        if not is_index or x.dtype == INT32 or (x.dtype == INT64 and op in _TAKES_INT64_INDICES) or op == "Range":
+        if (
+            not type_attr
+            or x.dtype.kind not in "iu"
+            or x.dtype == INT32
+            or (x.dtype == INT64 and op in _TAKES_INT64_INDICES)
+        ):
             return x
         limits = np.iinfo(INT32)  # "To the end" may be written as the largest int64.
         return r.one("Maximum", r.one("Minimum", x.cast(INT64), limits.max), limits.min).cast(INT32)
@@ -56,7 +64,9 @@ def _with_kernel_types(r: Rewrite, *inputs: Any) -> list[Tensor] | None:
     ]
     if not r.nodes:
         return None
-    attrs = {key: value for key, value in r.node.attrs.items() if key in schema.attr_types.keys() - schema.implied_attrs}
+    attrs = {
+        key: value for key, value in r.node.attrs.items() if key in schema.attr_types.keys() - schema.implied_attrs
+    }
     results = r.op(op, *changed, **attrs)
     listed = results if isinstance(results, list) else [results]
     return [x.cast(old) for x, old in zip(listed, schema.output_types(r.node.attrs), strict=True) if old is not None]
@@ -78,7 +88,8 @@ TFLITE = Target(
     ops=KERNELS.keys() | _STRUCTURAL,
     problem=_find_problem,
     rules=(
-        _without(simpler_ops.RULES, "Bucketize RFFT2D SegmentSum"),
+        _without(simpler_ops.RULES, "Bucketize RFFT2D")
+        | dict.fromkeys(("SparseSegmentMean", "SparseSegmentSum"), simpler_ops.segment_reduction),
         einsum.RULES,
         convolution.LAYOUT,
         convolution.WINDOWS,
@@ -86,7 +97,7 @@ TFLITE = Target(
         _without(indexing.RULES, "Gather GatherV2 OneHot"),
         rules.COMPOSITE,
         rules.FITTING,
-        {op: _with_kernel_types for op in KERNELS if find_schema(op) and op not in ("If", "While")},
+        {op: _with_kernel_types for op in KERNELS if find_schema(op) and not is_stateful(op) and op != "Cast"},
     ),
     fused_kernels={
         "Conv2D": FusedKernel("_FusedConv2D", _ACTIVATIONS),

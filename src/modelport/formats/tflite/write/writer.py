@@ -117,7 +117,10 @@ class _ModelEmitter:
             if resource not in graph.variables:
                 self._refusals.add(node, "whose first value is computed")
                 continue
-            handle, first = LiteTensor(resource, RESOURCE, ()), LiteTensor.of(resource, graph.variables[resource].read())
+            handle, first = (
+                LiteTensor(resource, RESOURCE, ()),
+                LiteTensor.of(resource, graph.variables[resource].read()),
+            )
             self._setup.operators += [
                 LiteOperator("VAR_HANDLE", [], [handle], {"container": "", "shared_name": resource}),
                 LiteOperator("ASSIGN_VARIABLE", [handle, first], []),

@@ -21,7 +21,13 @@ def _just_below(threshold: float | Array) -> Array:
 
 @translates("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def suppress(
-    o: Operation, boxes: Tensor, scores: Tensor, most: Tensor, overlap: Tensor, least: Tensor, sigma: Tensor | None = None
+    o: Operation,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor,
+    overlap: Tensor,
+    least: Tensor,
+    sigma: Tensor | None = None,
 ) -> list[Tensor]:
     """Unlike TensorFlow, LiteRT drops a box that just reaches the threshold, and does so in soft suppression too."""
     is_hard = sigma is None or (sigma.const is not None and not sigma.const.any())
@@ -77,7 +83,9 @@ def detection_postprocess(o: Operation, encoded: Tensor, scores: Tensor, anchors
     scores = o.one("StridedSlice", scores, [0, -classes], [0, 0], [1, 1], begin_mask=1, end_mask=3)
     if options["use_regular_nms"]:
         limits = min(per_class, most), most, overlap, _just_below(least)
-        found = o.op("CombinedNonMaxSuppression", boxes.reshape([1, -1, 1, 4]), scores.expand(0), *limits, clip_boxes=False)
+        found = o.op(
+            "CombinedNonMaxSuppression", boxes.reshape([1, -1, 1, 4]), scores.expand(0), *limits, clip_boxes=False
+        )
         rows, count = [found[0].item(0), found[2].item(0), found[1].item(0)], found[3]
     else:
         kept = o.one("NonMaxSuppressionV3", boxes, o.one("Max", scores, 1), most, overlap, _just_below(least))
@@ -98,7 +106,9 @@ def _decoded(o: Operation, encoded: Tensor, anchors: Tensor, scales: Array) -> T
     return o.one("ConcatV2", [centre - half, centre + half], 1)
 
 
-def _best_classes(o: Operation, kept: Tensor, boxes: Tensor, scores: Tensor, per_box: int, classes: int) -> list[Tensor]:
+def _best_classes(
+    o: Operation, kept: Tensor, boxes: Tensor, scores: Tensor, per_box: int, classes: int
+) -> list[Tensor]:
     """Return `per_box` rows for each box that is kept."""
     count = min(per_box, classes)
     best, labels = o.op("TopKV2", o.one("GatherV2", scores, kept, 0), count)

@@ -28,7 +28,9 @@ def sparse_embedding(
     total = summed(rows)
     if combiner != "SUM":
         column = weights.expand(1)
-        total = o.one("DivNoNan", total, summed(column) if combiner == "MEAN" else o.one("Sqrt", summed(column * column)))
+        total = o.one(
+            "DivNoNan", total, summed(column) if combiner == "MEAN" else o.one("Sqrt", summed(column * column))
+        )
     return total.reshape(o.one("ConcatV2", [leading, o.one("Shape", table).rows(1)], 0))
 
 

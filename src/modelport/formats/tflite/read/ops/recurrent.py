@@ -199,7 +199,9 @@ def bidirectional_lstm(
         # Without weights of its own, the auxiliary input is the backward half's data.
         data = inputs[39] if side and "aux_f" not in weights else None
         parts = _lstm(o, data or x, weights, inputs[39], fused_activation_function, cell_clip, proj_clip)
-        outputs.append(_run(o, *parts, (35 + 2 * side, 36 + 2 * side), inputs, int(not time_major), backward=bool(side)))
+        outputs.append(
+            _run(o, *parts, (35 + 2 * side, 36 + 2 * side), inputs, int(not time_major), backward=bool(side))
+        )
     return [o.one("ConcatV2", outputs, 2)] if merge_outputs else outputs
 
 

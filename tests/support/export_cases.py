@@ -1,4 +1,4 @@
-"""Takes the op cases of `support.ops` through the TF.js writer."""
+"""Takes the op cases of `support.ops` through a writer."""
 
 from dataclasses import replace
 
@@ -6,20 +6,20 @@ import tensorflow as tf
 
 from modelport.formats.package import Package
 from modelport.formats.tensorflow.read.graphdef import parse_graph
-from modelport.formats.tfjs.write.graph_model import write
+from modelport.formats.tfjs.write.graph_model import write as write_tfjs
 from modelport.graph.ir import Signature, TensorSpec
 from modelport.runtime.options import EngineOptions
 from support.ops import Fed
 
 
-def prepare(case, folder, reference=None):
+def prepare(case, path, reference=None, *, write=write_tfjs):
     """Write the case's graph. Gives its inputs and TensorFlow's outputs (for `reference`, if given), by key."""
     built = graph, feeds, fetches, setup = _build(case)
     ours = replace(parse_graph(graph.as_graph_def().SerializeToString()), initializers=(setup,))
     outputs = {key: TensorSpec(name, None, None) for key, name in fetches.items()}
     signature = Signature({key: spec for key, (_, spec) in feeds.items()}, outputs)
     package = Package(format="graphdef", weights={}, graph=ours, signatures={"serving_default": signature})
-    write(package, folder, engine_options=EngineOptions())
+    write(package, path, engine_options=EngineOptions())
 
     graph, feeds, fetches, setup = built if reference is None or reference is case else _build(reference)
     config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
@@ -48,5 +48,5 @@ def _build(case):
     with graph.as_default():
         results = tf.nest.flatten(case.build(**{key: place(value) for key, value in case.arguments.items()}))
         fetches = {f"y{index}": tf.convert_to_tensor(result).name for index, result in enumerate(results)}
-        setup = tf.compat.v1.tables_initializer().name
+        setup = tf.group(tf.compat.v1.tables_initializer(), tf.compat.v1.global_variables_initializer()).name
     return graph, feeds, fetches, setup
