@@ -1,9 +1,11 @@
 """Write the small models in fuzz/seeds again. Needs TensorFlow and tf-keras: `python fuzz/make_seeds.py`."""
 
+import io
 import json
 import shutil
 import sys
 import tempfile
+import zipfile
 from contextlib import chdir
 from pathlib import Path
 
@@ -218,5 +220,39 @@ def ppljs():
     (folder / "model.dat").write_bytes(np.arange(9, dtype="<f4").tobytes())
 
 
-for write in (graphs, examples, decoders, tfjs_weights, table_model, layers, keras_files, saved_models, saft, ppljs):
+def tflite():
+    sys.path.append(str(SEEDS.parents[1] / "tests"))
+    from formats.tflite.read.test_ops import ASSEMBLED
+
+    import modelport
+    from support.tflite_models import assemble, convert, noise, packed
+
+    def image(x):
+        y = tf.nn.depthwise_conv2d(
+            tf.nn.relu6(tf.nn.conv2d(x, noise(1, 1, 2, 2), 1, "SAME")), noise(2, 2, 2, 1), [1] * 4, "SAME"
+        )
+        return tf.nn.softmax(tf.reshape(tf.nn.max_pool2d(y, 2, 2, "VALID"), [-1, 2]) @ noise(2, 3))
+
+    def loop(x):
+        return tf.map_fn(lambda row: tf.cond(row[0] > 0, lambda: tf.math.erf(row), lambda: -row), x)
+
+    folder, sparse = fresh("tflite"), noise(8, 16) * (noise(8, 16, seed=1) > 0.7)
+    files = {
+        "int8": convert(image, noise(1, 2, 2, 2), scheme="int8"),
+        "flex": convert(loop, noise(2, 2), flex=True, _experimental_lower_tensor_list_ops=False),
+        "sparse": convert(lambda x: x @ sparse, noise(1, 8), optimizations=[tf.lite.Optimize.EXPERIMENTAL_SPARSITY]),
+    }
+    for name, data in files.items():
+        (folder / f"{name}.tflite").write_bytes(data)
+    with zipfile.ZipFile(download := io.BytesIO(), "w") as archive:
+        archive.writestr("model.tflite", convert(image, noise(1, 2, 2, 2)))
+        archive.writestr("labels.txt", "a\nb\nc\n")
+    modelport.load(download.getvalue()).save(folder / "labelled.tflite")
+    # One of each op that the converter does not make: the recurrent ones, the detector's, and others.
+    (folder / "rare.tflite").write_bytes(packed(assemble(list({case[0]: case for case in ASSEMBLED}.values()))))
+
+
+for write in (graphs, examples, decoders, tfjs_weights, table_model, layers, keras_files, saved_models):
+    write()
+for write in (saft, ppljs, tflite):
     write()

@@ -109,6 +109,18 @@ def in_checkpoint_index(data, random, scramble):
     return write_table(table.items())
 
 
+def _with_other_word(data, random):
+    start = random.randrange(len(data) // 4 + 1) * 4
+    number = random.choice([random.choice(NUMBERS), random.randrange(160)])
+    return data[:start] + (number % 2**32).to_bytes(4, "little") + data[start + 4 :]
+
+
+@_structured
+def in_flatbuffer(data, random, scramble):
+    """Changes one number in its place, since moving any byte would break every offset across it."""
+    return _with_other_word(data, random)
+
+
 @_structured
 def in_saft(data, random, scramble):
     """Changes one parameter or the network, and makes the checksum right again."""
@@ -119,8 +131,6 @@ def in_saft(data, random, scramble):
         parameters.append((name, scramble(value)))
     elif first.data is not None:
         network = first.data.tobytes()
-        start = random.randrange(len(network) // 4 + 1) * 4
-        word = (random.choice(NUMBERS) % 2**32).to_bytes(4, "little")
-        network = random.choice([scramble(network), network[:start] + word + network[start + 4 :]])
+        network = random.choice([scramble(network), _with_other_word(network, random)])
         first = first._replace(data=np.frombuffer(network, np.uint8))
     return serialize_container(Container(parameters, [first, *others]))

@@ -232,6 +232,12 @@ def identify_with(data):
     assert identifier.detect_many(["Ünï 中文 😀 words", "", b"\xff..."])[0] == identifier.detect("Ünï 中文 😀 words")
 
 
+def check_tflite(data):
+    """Whatever opens is also compiled and run."""
+    open_model({"model.tflite": data}, "model.tflite")
+    modelport.check(data, limits=LIMITS, threads=1, timeout=0.5)
+
+
 def rewrite_ppljs(data):
     open_model(files_of("ppljs") | {"model.json": data})
     model = modelport.load(data, weights=files_of("ppljs")["model.dat"], limits=LIMITS)
@@ -264,6 +270,7 @@ TARGETS = {
         read_checkpoint_files, lambda: [data for name, data in files_of("checkpoint").items() if name != "model.index"]
     ),
     "saft": Target(identify_with, lambda: list(files_of("saft").values()), mutators.in_saft),
+    "tflite": Target(check_tflite, lambda: list(files_of("tflite").values()), mutators.in_flatbuffer),
     "ppljs": Target(rewrite_ppljs, lambda: [files_of("ppljs")["model.json"]], mutators.in_json),
     "vocabulary": Target(read_vocabulary, lambda: [b"a\nb\n", b"\xef\xbb\xbfa\tb\r\nc"]),
     "example": Target(

@@ -19,7 +19,15 @@ FOR_TFJS = [
     "pb-super-resolution",
     "sm-keras3-transformer",
     "sm-lstm-forecast",
+    "tflite-flex-lstm",
+    "tflite-float-hand-recrop",
+    "tflite-if-wake-word",
+    "tflite-int8-keyword-cnn",
 ]
+# Its mask is the sigmoid of sums near 1,000, where XNNPACK's rounding shows. The file from TensorFlow's converter gives
+# the same numbers as modelport's.
+FOR_TFLITE = [name for name in NAMES if name != "human-blazepose-lite"]
+EXPORTS = {"onnx": NAMES, "savedmodel": NAMES, "tfjs": FOR_TFJS, "tflite": FOR_TFLITE}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -30,9 +38,7 @@ def test_runs_as_its_own_runtime_does(name):
     assert check.check_run(case) is None
 
 
-@pytest.mark.parametrize(
-    ("name", "target"), [*((n, t) for t in ("onnx", "savedmodel") for n in NAMES), *((n, "tfjs") for n in FOR_TFJS)]
-)
+@pytest.mark.parametrize(("name", "target"), [(name, target) for target, names in EXPORTS.items() for name in names])
 def test_its_export_gives_the_same_elsewhere(name, target):
     case = corpus_case(name)
     import check

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 CORPUS = ROOT.parent / "shared" / "corpus"
-CORPUS_SETS = ("cases", "keras")
+CORPUS_SETS = ("cases", "keras", "tflite")
 NODE_MODULES = ROOT / "tests" / "node" / "node_modules"
 
 

@@ -21,9 +21,8 @@ class Refusals:
             self._nodes.setdefault(f"{what} {reason}".rstrip(), []).append(node.name)
             self._noted.add((node.name, node.op))
 
-    @property
-    def found(self) -> bool:
-        return bool(self._nodes)
+    def __contains__(self, node: Node) -> bool:
+        return (node.name, node.op) in self._noted
 
     def raise_if_any(self) -> None:
         if found := sorted(self._nodes.items()):

@@ -39,6 +39,8 @@ class SubgraphEmitter:
         tensors = {Ref(node): tensor for node, tensor in inputs.items()}
         typed, types = typed_nodes(nodes, self._graph.schemas)
         for node in (typed[name] for name in nodes if name not in inputs):
+            if not all(ref in tensors for ref in node.inputs):  # It follows an unknown op, which has been refused.
+                continue
             if node.op == "Const":
                 tensors[Ref(node.name)] = LiteTensor.of(node.name, node.attrs["value"])
             elif node.op in ("Identity", "IdentityN"):
@@ -47,7 +49,7 @@ class SubgraphEmitter:
                 tensors |= self._add(node, [tensors[ref] for ref in node.inputs], types)
         subgraph = LiteSubgraph(name, list(inputs.values()), operators=self._operators)
         for key, ref in outputs.items():
-            subgraph.outputs.append(self._as_output(tensors[ref], key, subgraph))
+            subgraph.outputs.append(self._as_output(tensors.get(ref) or LiteTensor(key, FLOAT32, None), key, subgraph))
         subgraph.drop_dead_operators()
         fuse_operators(subgraph)
         return subgraph
@@ -60,7 +62,7 @@ class SubgraphEmitter:
             results[ref] = LiteTensor(str(ref).removesuffix(":0"), types[ref], shape)
         self.node, self.attrs = node, {**(schema.defaults if schema else {}), **node.attrs}
         self.outputs = list(results.values())
-        if (kernel := KERNELS.get(node.op)) is None:  # Translation has refused it.
+        if (kernel := KERNELS.get(node.op)) is None or node in self._refusals:
             return results
         try:
             rank = max((len(x.shape or ()) for x in (*inputs, *self.outputs)), default=0)

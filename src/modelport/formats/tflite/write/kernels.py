@@ -99,7 +99,7 @@ for _ops, _dtypes, _axes, _attrs in (
     ("LogicalAnd LogicalOr", "bool", 4, ""),
     ("BitwiseXor RightShift", "int8 uint8 int16 uint16 int32 uint32", 4, ""),
     ("Ceil Cos Elu Erf Exp Floor Log LogSoftmax Relu Relu6 Round Rsqrt Sigmoid Sin Sqrt Square Tanh", _FLOAT, None, ""),
-    ("Atan2 Pow", _FLOAT, 4, ""),
+    ("Atan2 Pow Prelu", _FLOAT, 4, ""),
     ("Abs AddN Sign", _NARROW, None, ""),
     ("UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum", _NARROW, None, ""),
     ("Neg Range ZerosLike", _NUMBERS, None, ""),

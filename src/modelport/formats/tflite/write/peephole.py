@@ -109,14 +109,24 @@ class _Peephole:
         """Recognise `x * relu6(x + 3) / 6` and `x * (1 + erf(x / sqrt(2))) / 2`, however the products are grouped."""
         number, factors = self._factors(operator) if operator.builtin in ("MUL", "DIV") else (0, [])
         for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():
-            relu, total = self._only_use_of(gate, "RELU6"), self._with_number(self._only_use_of(gate, "ADD"))
+            relu = self._only_use_of(gate, "RELU6")
             if relu and _close(number, 1 / 6) and self._with_number(self._only_use_of(relu.inputs[0], "ADD")) == (x, 3):
                 return _become(operator, LiteOperator("HARD_SWISH", [x], []))
-            erf = self._only_use_of(total[0], ERF) if total and total[1] == 1 and _close(number, 0.5) else None
-            scaling = self._only_use_of(erf.inputs[0], "MUL", "DIV") if erf else None
-            found, root = self._with_number(scaling), math.sqrt(0.5 if scaling and scaling.builtin == "MUL" else 2)
-            if found and found[0] is x and _close(found[1], root):
+            erf, sign = self._erf_beside_one(gate)
+            scaling = self._only_use_of(erf.inputs[0], "MUL", "DIV") if erf and _close(number, 0.5) else None
+            scale, sources = self._factors(scaling) if scaling else (0, [])
+            if len(sources) == 1 and (negation := self._only_use_of(sources[0], "NEG")):
+                scale, sources = -scale, negation.inputs
+            if sources == [x] and _close(sign * scale, math.sqrt(0.5)):
                 return _become(operator, LiteOperator("GELU", [x], [], {"approximate": False}))
+
+    def _erf_beside_one(self, x: LiteTensor | None) -> tuple[LiteOperator | None, int]:
+        """Return the erf in `1 + erf` or `1 - erf`, and its sign."""
+        total = self._only_use_of(x, "ADD", "SUB")
+        found = self._with_number(total)
+        if total is None or found is None or found[1] != 1 or (total.builtin == "SUB" and total.inputs[0] is found[0]):
+            return None, 0
+        return self._only_use_of(found[0], ERF), 1 if total.builtin == "ADD" else -1
 
     def absorb(self, operator: LiteOperator) -> None:
         """Move an activation or a bias into the operator before it."""

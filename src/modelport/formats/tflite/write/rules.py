@@ -14,13 +14,32 @@ from modelport.graph.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, is_float
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
+
+def _log1p(r: Rewrite, x: Tensor) -> Tensor:
+    """Near zero a series keeps the digits that adding 1 would round away."""
+    ratio = x / (2 + x)
+    square = ratio * ratio
+    series = ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9)))))
+    return r.select(r.one("Less", r.one("Abs", x), 0.3), series, r.one("Log", x + 1))
+
+
+def _expm1(r: Rewrite, x: Tensor) -> Tensor:
+    """Near zero a series keeps the digits that subtracting 1 would cancel."""
+    series: Any = 1
+    for order in range(7, 1, -1):
+        series = 1 + series * x * (1 / order)
+    return r.select(r.one("Less", r.one("Abs", x), 0.3), x * series, r.one("Exp", x) - 1)
+
+
 COMPOSITE = RuleSet(
     Acos=lambda r, x: r.one("Atan2", r.one("Sqrt", (1 - x) * (1 + x)), x),
-    Acosh=lambda r, x: r.one("Log", x + r.one("Sqrt", x - 1) * r.one("Sqrt", x + 1)),
+    Acosh=lambda r, x: _log1p(r, x - 1 + r.one("Sqrt", x - 1) * r.one("Sqrt", x + 1)),
     Asin=lambda r, x: r.one("Atan2", x, r.one("Sqrt", (1 - x) * (1 + x))),
     Atan=lambda r, x: r.one("Atan2", x, r.one("ZerosLike", x) + 1),
     Atanh=lambda r, x: 0.5 * (_log1p(r, x) - _log1p(r, -x)),
     Cosh=lambda r, x: 0.5 * (r.one("Exp", x) + r.one("Exp", -x)),
+    Expm1=_expm1,
+    Log1p=_log1p,
     Selu=lambda r, x: _SELU_SCALE * r.one("Relu", x) + _SELU_SCALE * _SELU_ALPHA * r.one("Elu", r.one("Minimum", x, 0)),
     Sinh=lambda r, x: 0.5 * (_expm1(r, x) - _expm1(r, -x)),
     Softplus=lambda r, x: r.one("Relu", x) + _log1p(r, r.one("Exp", -r.one("Abs", x))),
@@ -52,24 +71,6 @@ def _assign(r: Rewrite, handle: Tensor, value: Tensor) -> Tensor:
     return r.one("AssignVariableOp", handle, value)
 
 
-@COMPOSITE.rule("Log1p")
-def _log1p(r: Rewrite, x: Tensor) -> Tensor:
-    """Near zero a series keeps the digits that adding 1 would round away."""
-    ratio = x / (2 + x)
-    square = ratio * ratio
-    series = ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9)))))
-    return r.select(r.one("Less", r.one("Abs", x), 0.3), series, r.one("Log", x + 1))
-
-
-@COMPOSITE.rule("Expm1")
-def _expm1(r: Rewrite, x: Tensor) -> Tensor:
-    """Near zero a series keeps the digits that subtracting 1 would cancel."""
-    series: Any = 1
-    for order in range(7, 1, -1):
-        series = 1 + series * x * (1 / order)
-    return r.select(r.one("Less", r.one("Abs", x), 0.3), x * series, r.one("Exp", x) - 1)
-
-
 @COMPOSITE.rule("Asinh")
 def asinh(r: Rewrite, x: Tensor) -> Tensor:
     size, inverse = r.one("Abs", x), 1 / r.one("Abs", x)
@@ -85,6 +86,14 @@ def truncated_remainder(r: Rewrite, x: Tensor, y: Tensor) -> Tensor:
     floored = x % y
     is_flipped = r.one("NotEqual", is_negative, r.one("Less", y, 0))
     return r.select(r.one("LogicalAnd", is_flipped, r.one("NotEqual", floored, 0)), floored - y, floored)
+
+
+@COMPOSITE.rule("MatMul")
+def product_of_integers(r: Rewrite, x: Tensor, y: Tensor) -> Tensor | None:
+    if x.dtype not in (INT32, INT64):
+        return None
+    x, y = (m.transpose([1, 0]) if r.attrs[f"transpose_{name}"] else m for m, name in ((x, "a"), (y, "b")))
+    return r.one("Sum", x.expand(2) * y, 1)
 
 
 @COMPOSITE.rule("ToBool")
@@ -178,7 +187,7 @@ def _with_areas(r: Rewrite, boxes: Tensor, numbers: Tensor, threshold: Tensor) -
     area = r.one("Prod", r.one("Abs", second - first), 1, keep_dims=True)
     counts = r.one("LogicalAnd", r.one("Greater", area, 0), r.one("Less", threshold, 1))
     reach = r.one("Max", r.concat(r.one("Abs", boxes).reshape([-1]), [1.0]), 0)
-    apart = (numbers.expand(1) * np.float32([1, 0, 1, 0]) + np.float32([2, 0, 2.5, 1])) * reach
+    apart = (numbers.expand(1) * [1, 0, 1, 0] + [2, 0, 2.5, 1]) * reach
     return r.select(counts, boxes, apart)
 
 

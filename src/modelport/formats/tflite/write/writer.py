@@ -92,8 +92,6 @@ class _ModelEmitter:
         self._fill_variables(graph, prepared.outputs.values())
         roots = [*prepared.inputs.values(), *prepared.outputs.values(), *graph.initializers]
         graph, facts = translate(with_dense_lists(graph, limits, refusals), roots, TFLITE, limits, refusals)
-        if refusals.found:  # Types may be missing behind a refused node.
-            return LiteSubgraph(name)
         # A table is known by the name of its node, which means nothing in another signature.
         tables: dict[str, int] = defaultdict(self._table_numbers.__next__)
 
