@@ -76,10 +76,11 @@ def compare(title, jobs, make_calls, seconds):
             print(f"{job.case.name:44}left out: {' '.join(str(error).split())[:70]}")
             continue
         ours, theirs = median_milliseconds(calls, seconds)
-        ratios.setdefault(kind, []).append(ours / theirs)
+        for group in (f"{kind} models", f"{kind} models above 0.1 ms")[: 1 + (theirs > 0.1)]:
+            ratios.setdefault(group, []).append(ours / theirs)
         print(f"{job.case.name:44}{ours:10.3f}{theirs:10.3f}{ours / theirs:7.2f}", flush=True)
     for kind, found in ratios.items():
-        print(f"Geometric mean of {len(found)} {kind} models: {statistics.geometric_mean(found):.2f}")
+        print(f"Geometric mean of {len(found)} {kind}: {statistics.geometric_mean(found):.2f}")
 
 
 def main():

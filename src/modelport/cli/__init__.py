@@ -89,6 +89,6 @@ def _fail(message: str) -> NoReturn:
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="modelport", message="%(package)s %(version)s")
 def main() -> None:
-    """Open, check, run and convert TF.js, SavedModel, Keras and SAFT models without TensorFlow."""
+    """Open, check, run and convert TF.js, SavedModel, Keras, TFLite and SAFT models without TensorFlow."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be in a script that the locale lacks.

@@ -162,14 +162,14 @@ CONVERTED = [
     ("FILL RANGE", lambda i: [tf.fill(i + 1, 2.5), tf.range(i[1], 9, i[0])], IDS),
     (
         "BROADCAST_TO BROADCAST_ARGS",
-        lambda y, i: [tf.broadcast_to(y, i + [0, 3, 0]), tf.broadcast_dynamic_shape(i + 1, [3, 4, 1])],
+        lambda y, i: [tf.broadcast_to(y, i + np.int32([0, 3, 0])), tf.broadcast_dynamic_shape(i + 1, [3, 4, 1])],
         Y,
         IDS,
     ),
     (
         "SPARSE_TO_DENSE",
         lambda i, y: raw.SparseToDense(
-            sparse_indices=i + [-1, 3, 2], output_shape=[6], sparse_values=y[:, 0], default_value=7.0
+            sparse_indices=i + np.int32([-1, 3, 2]), output_shape=[6], sparse_values=y[:, 0], default_value=7.0
         ),
         IDS,
         Y,
