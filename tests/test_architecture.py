@@ -18,7 +18,7 @@ USERS_OF_A_FORMAT = {
     "keras": ("formats.tfjs.read",),  # A TF.js layers model is a Keras config.
     "npz": ("cli.results",),  # `run -o` writes arrays.
     "saft": ("langid",),  # The language identifier is that format's own runtime.
-    "tensorflow": ("tasks.savedmodel_builder",),
+    "tensorflow": ("tasks.savedmodel_builder", "formats.tflite.read.foreign_ops"),  # A Flex op holds a NodeDef.
     "tfjs": ("formats.tensorflow.read.frozen",),  # Before 1.0, TF.js kept its graph in a GraphDef.
 }
 LIBRARY_NAMES = {"modelport.runtime.cache": "onnx", "modelport.formats.keras.dialect": "tfjs-layers"}

@@ -240,7 +240,6 @@ FOREIGN = {
     "not UTF-8 text: line 2": '{"modelTopology":\n"é"}'.encode("cp1252"),
     "gzipped, but damaged": gzip.compress(FILES["model.json"])[:-9],
     "its keys are 'name'": b'{"name": "package"}',
-    "TensorFlow Lite": b"\x1c\0\0\0TFL3" + bytes(20),
     "ONNX model": b"\x08\x09\x12\x07pytorch",
     "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(20),
     "pickle": pickle.dumps({"a": 1}),

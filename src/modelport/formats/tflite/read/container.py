@@ -42,7 +42,7 @@ class SubgraphEntry:
 
 
 @dataclass(frozen=True, eq=False)
-class Container:
+class ModelEntry:
     record: Record
     subgraphs: Sequence[SubgraphEntry]
     metadata: Mapping[str, Array]
@@ -51,7 +51,7 @@ class Container:
     """What follows the model in its file."""
 
 
-def read_container(data: memoryview, place: str, limits: Limits) -> Container:
+def read_container(data: memoryview, place: str, limits: Limits) -> ModelEntry:
     buffer = Buffer(data, place)
     model = model_schema().unpack("Model", buffer.root("Model", MODEL_IDENTIFIER))
     if model["version"] != VERSION:
@@ -65,7 +65,7 @@ def read_container(data: memoryview, place: str, limits: Limits) -> Container:
     buffers = [_bytes(buffer, entry, "data", "offset", "size") for entry in model["buffers"]]
     subgraphs = [_subgraph(subgraph, model, buffer, buffers, limits) for subgraph in model["subgraphs"]]
     metadata = {entry["name"] or "": entry.member("buffer", buffers, "buffers") for entry in model["metadata"]}
-    return Container(model, subgraphs, metadata, data[buffer.extent :])
+    return ModelEntry(model, subgraphs, metadata, data[buffer.extent :])
 
 
 def _bytes(buffer: Buffer, record: Record, inside: str, offset: str, size: str) -> Array:

@@ -16,7 +16,7 @@ from modelport.formats.label_files import with_labels
 from modelport.formats.labels import LabelList
 from modelport.formats.package import Caution, ImageRecipe, Package
 from modelport.formats.tflite.extras import TfliteExtras
-from modelport.formats.tflite.read.container import Container
+from modelport.formats.tflite.read.container import ModelEntry
 from modelport.formats.tflite.schema import METADATA_ENTRY, METADATA_IDENTIFIER, Record, metadata_schema
 from modelport.graph.dtypes import is_float
 from modelport.graph.ir import Signature, TensorSpec
@@ -30,7 +30,9 @@ _MOST_PADDING = 64
 _ULTRALYTICS_FILE = "metadata.json"
 
 
-def with_metadata(package: Package, container: Container, described: str | None, place: str, limits: Limits) -> Package:
+def with_metadata(
+    package: Package, container: ModelEntry, described: str | None, place: str, limits: Limits
+) -> Package:
     """Return `package` with what the file says of it. `described` is the signature of the first subgraph."""
     files = _packed_files(container.appendix, place, limits)
     data = container.metadata.get(METADATA_ENTRY)

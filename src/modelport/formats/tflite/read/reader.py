@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from modelport.formats.label_files import with_labels_beside
 from modelport.formats.package import Finding, Package, ReadOptions
 from modelport.formats.tflite.names import FORMAT
-from modelport.formats.tflite.read.container import Container, read_container
+from modelport.formats.tflite.read.container import ModelEntry, read_container
 from modelport.formats.tflite.read.metadata import with_metadata
 from modelport.formats.tflite.read.signatures import EntryPoint, entry_points
 from modelport.formats.tflite.read.subgraphs import GraphTranslation
@@ -37,7 +37,7 @@ def read(source: Source, name: str, options: ReadOptions) -> Package:
     return with_labels_beside(with_metadata(package, container, described, place, limits), source)
 
 
-def _origin(container: Container) -> dict[str, str]:
+def _origin(container: ModelEntry) -> dict[str, str]:
     version = container.metadata.get("min_runtime_version")
     texts = {
         "converted_by": container.record["description"],

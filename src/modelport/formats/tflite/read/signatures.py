@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from modelport.formats.tflite.read.container import Container, SubgraphEntry
+from modelport.formats.tflite.read.container import ModelEntry, SubgraphEntry
 from modelport.formats.tflite.read.tensors import TensorEntry
 from modelport.formats.tflite.schema import Record
 from modelport.graph.building.builder import Tensor
@@ -31,7 +31,7 @@ class EntryPoint:
         return Signature(inputs, outputs)
 
 
-def entry_points(container: Container) -> dict[str, EntryPoint]:
+def entry_points(container: ModelEntry) -> dict[str, EntryPoint]:
     found: dict[str, EntryPoint] = {}
     for record in container.record["signature_defs"]:
         name = record["signature_key"] or DEFAULT_SIGNATURE

@@ -11,7 +11,7 @@ import numpy as np
 from modelport.errors import InputError
 from modelport.formats.tflite.read.activations import clamp
 from modelport.formats.tflite.read.constants import Constants, inputs_as_read
-from modelport.formats.tflite.read.container import Container, OperatorEntry, SubgraphEntry
+from modelport.formats.tflite.read.container import ModelEntry, OperatorEntry, SubgraphEntry
 from modelport.formats.tflite.read.foreign_ops import add_foreign
 from modelport.formats.tflite.read.registry import Translator, scalar, translators
 from modelport.formats.tflite.read.tensors import TensorEntry
@@ -47,7 +47,7 @@ def node_name(tensor: TensorEntry) -> str:
 class GraphTranslation:
     """What the subgraphs of one model share."""
 
-    def __init__(self, container: Container, limits: Limits) -> None:
+    def __init__(self, container: ModelEntry, limits: Limits) -> None:
         self.subgraphs, self.limits = container.subgraphs, limits
         self.builder = GraphBuilder(limits, None)
         self.constants = Constants(container.subgraphs)
@@ -62,7 +62,7 @@ class GraphTranslation:
         self._callers: list[SubgraphEntry] = []
         self._initializers: list[str] = []
         for subgraph in self.variables.initializers:
-            body = _Body(self, subgraph)
+            body = _SubgraphTranslation(self, subgraph)
             body.run([])
             self._initializers += body.writes
 
@@ -74,7 +74,7 @@ class GraphTranslation:
         """Add the subgraph at the top level. Return the tensors of its inputs and outputs."""
         if subgraph not in self._entries:
             fed = {t: self.builder.placeholder(node_name(t), t.dtype, t.shape) for t in dict.fromkeys(subgraph.inputs)}
-            body = _Body(self, subgraph)
+            body = _SubgraphTranslation(self, subgraph)
             results = body.run([fed[tensor] for tensor in subgraph.inputs])
             self.keeps_state |= bool(body.writes)
             self._entries[subgraph] = dict(zip(subgraph.outputs, results, strict=True)) | fed
@@ -95,7 +95,7 @@ class GraphTranslation:
         if (subgraph, is_condition) not in self._functions:
             self.limits.enforce("nesting", len(self._callers) + 1, "the depth of branches and loops")
             self._callers.append(subgraph)
-            body = _Body(self, subgraph)
+            body = _SubgraphTranslation(self, subgraph)
 
             def build(*inner: Tensor) -> list[Tensor]:
                 results = body.run([Tensor(x.builder, x.ref, x.dtype) for x in inner])
@@ -108,7 +108,7 @@ class GraphTranslation:
         return self._functions[subgraph, is_condition]
 
 
-class _Body:
+class _SubgraphTranslation:
     """Translates one subgraph, and is the `Operation` of each of its operators in turn."""
 
     entry: OperatorEntry

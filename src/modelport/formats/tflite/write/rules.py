@@ -296,7 +296,7 @@ def slice_up_to_zero(r: Rewrite, x: Tensor, begin: Tensor, end: Tensor, strides:
     if end.const is None or strides.const is None:
         return None
     ignored = r.attrs["end_mask"] | r.attrs["shrink_axis_mask"] | r.attrs["new_axis_mask"] | r.attrs["ellipsis_mask"]
-    is_empty = (end.const == 0) & (strides.const > 0) & [not ignored >> axis & 1 for axis in range(end.const.size)]
+    is_empty = (end.const == 0) & (strides.const > 0) & (ignored >> np.arange(end.const.size) & 1 == 0)
     return r.again(x, begin, np.where(is_empty, -(2**30), end.const), strides) if is_empty.any() else None
 
 
