@@ -199,7 +199,7 @@ def table_model():
 
 
 def read_table(open_rows, data):
-    reader = InputReader(table_model()._loaded.package, None, FileOptions())
+    reader = InputReader(table_model()._loaded.package, None, FileOptions(), modelport.Limits())
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "rows")).write_bytes(data)
         rows = open_rows(path, reader, TableOptions())

@@ -1,5 +1,6 @@
 # The public names. Type checkers read this file, and so does `__init__.py`, to make `__all__`.
 
+from .data.answers.answer import Answer as Answer
 from .errors import FetchError as FetchError
 from .errors import FormatError as FormatError
 from .errors import InputError as InputError
@@ -28,6 +29,7 @@ from .limits import Limits as Limits
 from .lowering.custom import register_op as register_op
 from .model import Model as Model
 from .model import load as load
+from .model import load_audio as load_audio
 from .model import load_image as load_image
 from .model import load_weights as load_weights
 from .model import save_weights as save_weights

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from modelport import forking
-from modelport.data.inputs import ResolvedCall, resolve_call, runnable_graph
+from modelport.data.inputs import ResolvedCall, from_table, resolve_call, runnable_graph
 from modelport.errors import UnsupportedError, listing
 from modelport.formats.package import Package
 from modelport.graph.dtypes import Array
@@ -17,9 +18,13 @@ from modelport.graph.weights import prefetch
 from modelport.runtime.options import EngineOptions
 
 if TYPE_CHECKING:
+    from modelport.data.answers.interpreter import Interpreter
+    from modelport.data.input_files import FileOptions, InputReader
     from modelport.lowering.numpy_kernels.hash_tables import HashTable
     from modelport.runtime.engine import Engine
     from modelport.runtime.profiling import Timing
+
+T = TypeVar("T")
 
 MOST_REMEMBERED_CALLS = 256
 MOST_SHORTCUTS = 8
@@ -37,6 +42,7 @@ class LoadedModel:
         self.may_cache = may_cache
         """Whether every weight comes from this machine's disk, so that the cache on that disk may hold them too."""
         self._calls: dict[tuple[Any, ...], ResolvedCall] = {}
+        self._helpers: dict[tuple[Any, ...], Any] = {}
         self._engine: Engine | None = None
         self._lock = forking.Lock()
 
@@ -71,6 +77,8 @@ class LoadedModel:
         timeout: float | None = None,
     ) -> dict[str, Array]:
         """Do what `Model.run` describes. Names are resolved once for each way of calling."""
+        if type(inputs) not in (dict, np.ndarray) and hasattr(inputs, "columns"):
+            inputs = from_table(self.package, inputs, signature)
         named = type(inputs) is dict or isinstance(inputs, Mapping)
         wanted = None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
         key = (tuple(inputs) if named else None, signature, wanted)
@@ -93,6 +101,35 @@ class LoadedModel:
         if as_given and has_room and (program := engine.stateless_program(call.request, arrays)):
             engine.shortcuts[form] = call.output_names, program
         return results
+
+    def reader(self, signature: str | None, options: FileOptions, **preparation: Any) -> InputReader:
+        """What makes inputs of files, for the user's `preparation`. It is kept, since it may have read the graph."""
+        from modelport.data.input_files import InputReader
+
+        stated = self.package.preparation.overridden(**preparation)
+        return self._remembered(
+            (InputReader, signature, options, stated),
+            lambda: InputReader(replace(self.package, preparation=stated), signature, options, self.options.limits),
+        )
+
+    def interpreter(
+        self, reader: InputReader, signature: str | None, outputs: Sequence[str] | None, min_score: float | None
+    ) -> Interpreter:
+        """What makes answers of the outputs for the samples of `reader`."""
+        from modelport.data.answers.interpreter import Interpreter
+
+        return self._remembered(
+            (Interpreter, signature, reader.package.preparation, tuple(outputs or ()), min_score),
+            lambda: Interpreter(reader.package, self.options, signature, outputs, min_score),
+        )
+
+    def _remembered(self, key: tuple[Any, ...], make: Callable[[], T]) -> T:
+        found: T | None = self._helpers.get(key)
+        if found is None:
+            if len(self._helpers) >= MOST_REMEMBERED_CALLS:
+                self._helpers.clear()
+            found = self._helpers[key] = make()
+        return found
 
     def summary(self) -> dict[str, Any]:
         from modelport.data.summary import summarize

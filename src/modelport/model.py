@@ -6,8 +6,12 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from modelport.data.images import ImageSource, choose_input
+from modelport.data.answers.answer import Answer, html_table
+from modelport.data.images import ImageSource
+from modelport.data.input_files import FileOptions
 from modelport.data.paths import as_path
+from modelport.data.sounds import SoundSource
+from modelport.errors import InputError, listing
 from modelport.formats.package import Caution, ReadOptions, as_tags
 from modelport.formats.table import known_names, read_package
 from modelport.graph.dtypes import Array
@@ -64,12 +68,41 @@ class Model:
         """Run the model, and return a dict of arrays. Strings go in as `str` or `bytes`, and come back as `bytes`.
 
         - `inputs`: a mapping from input keys or tensor names to arrays, or one array for a model with one input. A
-          value is converted to the input's type only where that is harmless.
+          value is converted to the input's type only where that is harmless. A DataFrame gives its columns to the
+          inputs of their names, and `[n]` serves for `[n, 1]`.
         - `signature`: the signature to run. By default it is `"serving_default"`, or the only one.
         - `outputs`: the output keys, tensor names or layer names to compute, in place of the signature's outputs.
         - `timeout`: the seconds after which the run stops with `LimitError`.
         """
         return self._loaded.run(inputs, signature, outputs, timeout=timeout)
+
+    def predict(
+        self,
+        thing: ImageSource | SoundSource,
+        *,
+        pixel_range: tuple[float, float] | None = None,
+        fit: str | None = None,
+        decode: str | None = None,
+        size: tuple[int, int] | None = None,
+        sample_rate: int | None = None,
+        min_score: float | None = None,
+        signature: str | None = None,
+    ) -> Answer:
+        """Prepare one photo, sound or text, run the model on it, and read its outputs.
+
+        - `thing`: a path, an encoded file as bytes or open, a Pillow image, or the text for a model that takes one.
+        - `pixel_range`, `fit`, `size`, `signature`: as for `load_image`.
+        - `decode`: the layout of the outputs where the file does not show it, such as `"yolo"` or `"mask"`.
+        - `sample_rate`: as for `load_audio`.
+        - `min_score`: the least score of a box or a body, in place of the one that is usual for its kind.
+        """
+        loaded, options = self._loaded, FileOptions(size=size and (size[0], size[1]))
+        reader = loaded.reader(
+            signature, options, pixel_range=pixel_range, fit=fit, decode=decode, sample_rate=sample_rate
+        )
+        sample = reader.thing(thing)
+        results = [loaded.run(inputs, signature) for inputs in sample.runs()]
+        return loaded.interpreter(reader, signature, None, min_score).answer(sample, results)
 
     def reset(self) -> None:
         """Start assigned variables, mutable tables and stateful layers afresh."""
@@ -89,6 +122,11 @@ class Model:
         signature: str | None = None,
         input_shapes: Mapping[str, Sequence[int | None]] | None = None,
         overwrite: bool = False,
+        labels: Sequence[str] | None = None,
+        pixel_range: tuple[float, float] | None = None,
+        fit: str | None = None,
+        decode: str | None = None,
+        sample_rate: int | None = None,
         **options: Any,
     ) -> None:
         """Write the model, whole or not at all. Variables are saved with the values that they have now.
@@ -98,15 +136,32 @@ class Model:
         - `signature`: the one signature to write.
         - `input_shapes`: for some input keys, a more definite shape, with None for a dimension that stays free.
         - `overwrite`: whether to replace what is at `path`.
+        - `labels`, `pixel_range`, `fit`, `decode`, `sample_rate`: recorded in the export, in place of the model's own.
         - `options`: the format's own options, such as `quantize="uint8"`, which its page of the manual lists.
         """
+        from modelport.formats.editing import with_choices
         from modelport.formats.writing import export
 
-        package, engine_options = self._loaded.current_package(), self._loaded.options
+        stated = {"pixel_range": pixel_range, "fit": fit, "decode": decode, "sample_rate": sample_rate}
+        package, engine_options = with_choices(self._loaded.current_package(), labels, **stated), self._loaded.options
         export(package, as_path(path), format, signature, input_shapes or {}, overwrite, options, engine_options)
 
     def __repr__(self) -> str:
         return f"<modelport.Model {self.format}, {len(self._loaded.package.weights)} weights>"
+
+    def _repr_html_(self) -> str:
+        from modelport.data.summary import overview
+
+        summary = self.summary()
+        ends = [
+            (f"{name} {side.removesuffix('s')}", f"{key}: {spec}")
+            for name, signature in self.signatures.items()
+            for side in ("inputs", "outputs")
+            for key, spec in getattr(signature, side).items()
+        ]
+        return html_table(
+            [("Format", self.format), ("Parameters", f"{summary['parameters']:,}"), *overview(summary), *ends]
+        )
 
 
 def unwrap(model: Model) -> LoadedModel:
@@ -206,16 +261,46 @@ def load_image(
     input: str | None = None,
     signature: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    fit: str | None = None,
     size: tuple[int, int] | None = None,
 ) -> Array:
     """Turn a picture upright, and give it the channels, size, type and batch dimension that a model's input takes.
 
-    - `image`: a path, encoded bytes, an open file or a Pillow image.
+    - `image`: a path, encoded bytes, an open file, a Pillow image, or a uint8 array of height, width and channels.
     - `model`: the model that the array is for.
     - `input`: the input's key, where several inputs take images.
     - `signature`: the signature that the input belongs to, as for `Model.run`.
     - `pixel_range`: the values of black and white, such as `(-1, 1)`. By default they are what the export states,
-      else 0 and 255 for an integer input, else 0 and 1.
+      else what the graph scales from, else those of an integer input's type. Where none of these holds, it is needed.
+    - `fit`: `"stretch"`, `"crop"` or `"letterbox"`. By default it is what the export states, and else `"stretch"`.
     - `size`: `(width, height)`, for an input that leaves them free or that takes flattened pixels.
     """
-    return choose_input(model._loaded.package, input, signature, pixel_range, size).load(image)
+    reader = model._loaded.reader(
+        signature, FileOptions(size=size and (size[0], size[1])), pixel_range=pixel_range, fit=fit
+    )
+    if input is not None and input not in reader.specs:
+        raise InputError(f"the model has no input {input!r}; it has {listing(reader.specs)}")
+    return reader.image_input(input).load(image).pixels
+
+
+def load_audio(
+    sound: SoundSource,
+    model: Model,
+    *,
+    input: str | None = None,
+    signature: str | None = None,
+    sample_rate: int | None = None,
+    window: int = 0,
+) -> Array:
+    """Give a sound the one channel, rate and length that a model's input takes, as a waveform or as a spectrogram.
+
+    - `sound`: the path, the bytes or the open file of a WAV, FLAC, Ogg or MP3 file.
+    - `model`, `input`, `signature`: as for `load_image`.
+    - `sample_rate`: the model's rate in hertz. It is needed where the export does not state it.
+    - `window`: which part to take of a sound that is longer than the input. `Model.predict` runs them all.
+    """
+    windows = model._loaded.reader(signature, FileOptions(), sample_rate=sample_rate).sound(sound, input).windows
+    if not -len(windows) <= window < len(windows):
+        raise InputError(f"the sound has {len(windows)} windows, so there is no window {window}")
+    (array,) = windows[window].values()
+    return array

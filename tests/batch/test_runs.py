@@ -7,7 +7,7 @@ from PIL import Image
 
 import modelport
 from modelport.loaded import LoadedModel
-from support.commands import EXAMPLE, SAMPLE, identity_model, invoke, json_lines, scaling_model
+from support.commands import EXAMPLE, SAMPLE, identity_model, invoke, json_lines, scaling_model, table_model
 from support.needs import corpus_case
 from support.tfjs_files import node, placeholder, write_graph
 
@@ -64,12 +64,13 @@ def test_an_unreadable_file_is_an_error_row(tmp_path, photos):
     assert "02.png" in rows[2]["error"] and "1 of 21 inputs failed" in result.stderr
 
 
-def test_pictures_of_different_sizes_and_an_assumed_range(tmp_path):
+def test_pictures_of_different_sizes_need_a_range(tmp_path):
     for name, width in [("a.png", 1), ("b.png", 2), ("c.png", 1)]:
         Image.new("L", (width, 1), 255).save(name)
-    result = invoke("run", identity_model(tmp_path / "model", -1, -1, -1, 1), "*.png", "--batch-size", "3")
+    command = ("run", identity_model(tmp_path / "model", -1, -1, -1, 1), "*.png", "--batch-size", "3")
+    assert "--range" in invoke(*command, "-o", "out.csv", code=1).stderr and not (tmp_path / "out.csv").exists()
+    result = invoke(*command, "--range", "0,1")
     assert [row["outputs"]["y"] for row in json_lines(result.stdout)] == [[[[1]]], [[[1], [1]]], [[[1]]]]
-    assert result.stderr.count("from 0 to 1") == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such names")
@@ -79,7 +80,7 @@ def test_names_and_labels_stay_text_in_a_spreadsheet(tmp_path):
         (tmp_path / name).write_bytes(SAMPLE.read_bytes())
     (tmp_path / "labels.txt").write_text("a\nb\nc\n=1+1\n")
     invoke("run", EXAMPLE, "*.png", "-o", "out.csv", "--labels", "labels.txt")
-    with open("out.csv", newline="") as file:
+    with open("out.csv", newline="", encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert [row["file"] for row in rows] == [f"'{name}" for name in names[:-1]] + names[-1:]
     assert list(rows[0]) == [
@@ -93,7 +94,7 @@ def test_names_and_labels_stay_text_in_a_spreadsheet(tmp_path):
     written = (tmp_path / "out.csv").read_bytes()
     (tmp_path / "out.csv").write_bytes(written[: written.index(b"=1\n") + 3])
     invoke("run", EXAMPLE, "*.png", "-o", "out.csv", "--labels", "labels.txt", "--resume")
-    with open("out.csv", newline="") as file:
+    with open("out.csv", newline="", encoding="utf-8-sig") as file:
         assert [row["file"] for row in csv.DictReader(file)] == [row["file"] for row in rows]
 
 
@@ -188,3 +189,21 @@ def test_folders_that_are_not_searched_are_counted(tmp_path, photos):
     (tmp_path / "photos" / "more" / "link.png").symlink_to(tmp_path / "photos")
     result = invoke("run", EXAMPLE, "photos/more")
     assert "1 of the folders, such as 'photos/more/link.png'" in result.stderr and len(json_lines(result.stdout)) == 1
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_table_in_another_encoding_gives_csv_that_excel_reads(tmp_path, encoding):
+    (tmp_path / "in.csv").write_text("price;count;name\n2;3;café\n", encoding)
+    command = ("run", table_model(tmp_path / "model"), "in.csv", "-o", "out.csv")
+    assert "--encoding" in invoke(*command, code=1).stderr
+    assert "not a known text encoding" in invoke(*command, "--encoding", "hex", code=2).stderr
+    invoke(*command, "--encoding", encoding)
+    assert (tmp_path / "out.csv").read_bytes() == '\ufeff"row","cost","echo","error"\n1,6.0,"café",""\n'.encode()
+
+
+def test_the_top_classes_get_columns(tmp_path):
+    invoke("run", EXAMPLE, SAMPLE, "--top", "2", "-o", "out.csv")
+    with open("out.csv", newline="", encoding="utf-8-sig") as file:
+        (row,) = csv.DictReader(file)
+    found = [(row[f"label{place}"], pytest.approx(float(row[f"score{place}"]), abs=1e-5)) for place in ("", "_2")]
+    assert found == modelport.load(EXAMPLE).predict(SAMPLE).classes[:2]

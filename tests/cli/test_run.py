@@ -32,7 +32,7 @@ def test_the_example_names_the_shape():
 
 def test_a_profile_names_the_models_own_nodes():
     result = invoke("run", EXAMPLE, SAMPLE, "--profile", "--json")
-    assert list(json.loads(result.stdout)) == ["probabilities"]
+    assert list(json.loads(result.stdout)) == ["probabilities", "answer"]
     assert "Share" in result.stderr and "sequential/conv2d_1/" in result.stderr
 
 
@@ -74,11 +74,11 @@ def test_a_teachable_machine_zip_prints_class_names(tmp_path):
     assert result.stderr == ""
 
 
-def test_an_assumed_range_is_said(tmp_path):
+def test_a_range_is_never_assumed(tmp_path):
     model = identity_model(tmp_path / "model", -1, 1, 1, 3)
     Image.new("RGB", (4, 4), (255, 0, 51)).save("photo.png")
-    assumed = invoke("run", model, "photo.png", "--json")
-    assert json.loads(assumed.stdout) == {"y": [[[[1, 0, 0.2]]]]} and "from 0 to 1" in assumed.stderr
+    refused = invoke("run", model, "photo.png", "--json", code=1)
+    assert refused.stdout == "" and "--range" in refused.stderr
     given = invoke("run", model, "photo.png", "--json", "--range", "-1,1")
     assert np.allclose(json.loads(given.stdout)["y"], [1, -1, -0.6]) and given.stderr == ""
 
@@ -140,7 +140,7 @@ def test_string_inputs_take_text_and_raw_files(tmp_path, name, content, flags, e
         ("a.npy", b"", "'a.npy' cannot be read"),
         ("a.npy", b"\x80\x04N.", "pickled"),
         ("a.npz", b"PK\x03\x04 cut short", "'a.npz' cannot be read"),
-        ("a.wav", b"RIFF", ".npy, .npz and .json"),
+        ("a.bin", b"RIFF", ".npy, .npz and .json"),
         ("a.png", None, "'a.png' cannot be read: No such file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -3,12 +3,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+import tensorflow as tf
+from PIL import Image, ImageOps
 
 import modelport
-from modelport.formats.package import ImageRecipe
+from modelport.formats.preparation import Preparation
 from modelport.loaded import LoadedModel
 from support.commands import STRING, identity_model, table_model
+from support.graphs import graph_model
+from support.graphs import placeholder as placeholder_of
 from support.tfjs_files import node, placeholder, write_graph
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 6, 3), np.uint8)
@@ -110,7 +113,7 @@ def test_channels_come_first_where_the_model_wants_them(model_of):
 @pytest.mark.parametrize(
     ("dtype", "pixel_range", "expected"),
     [
-        ("DT_FLOAT", None, PIXELS / 255),
+        ("DT_FLOAT", (0, 1), PIXELS / 255),
         ("DT_FLOAT", (-1, 1), PIXELS / 127.5 - 1),
         ("DT_FLOAT", (1, 0), 1 - PIXELS / 255),
         ("DT_INT32", None, PIXELS),
@@ -127,8 +130,8 @@ def test_pixel_ranges(model_of, dtype, pixel_range, expected):
 @pytest.mark.parametrize(("width", "height"), [(31, 10), (10, 31), (47, 20), (20, 47), (7, 5)])
 def test_a_recipe_crops_and_scales_as_teachable_machine_does(model_of, width, height):
     plain = model_of(1, 10, 10, 3)
-    recipe = ImageRecipe(pixel_range=(-1, 255 / 127 - 1), centre_crop=True)
-    model = modelport.Model(LoadedModel(replace(plain._loaded.package, image_recipe=recipe), plain._loaded.options))
+    recipe = Preparation(pixel_range=(-1, 255 / 127 - 1), fit="crop", on_canvas=True)
+    model = modelport.Model(LoadedModel(replace(plain._loaded.package, preparation=recipe), plain._loaded.options))
     image = Image.fromarray(np.random.default_rng(1).integers(0, 256, (height, width, 3), np.uint8))
     # cropTo draws the whole picture, scaled and rounded up, at a whole offset on a square canvas.
     scaled = [int(np.ceil(side * (10 / min(width, height)))) for side in (width, height)]
@@ -137,6 +140,29 @@ def test_a_recipe_crops_and_scales_as_teachable_machine_does(model_of, width, he
     np.testing.assert_allclose(modelport.load_image(image, model)[0], np.asarray(canvas) / 127 - 1, atol=1.01 / 127)
     assert modelport.load_image(Image.new("RGB", (4, 4), "white"), model).max() == pytest.approx(255 / 127 - 1)
     assert modelport.load_image(Image.new("RGBA", (10, 10), (9, 9, 9, 0)), model).max() == -1
+
+
+@pytest.mark.parametrize("size", [(31, 10), (10, 31), (47, 20), (7, 5)])
+def test_a_crop_and_a_letterbox_are_those_of_pillow(model_of, size):
+    image, model = Image.fromarray(PIXELS).resize(size), model_of(1, 12, 12, 3)
+    cropped = ImageOps.fit(image, (12, 12), Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(pixels(image, model, fit="crop")[0], cropped, atol=1)
+    inner = np.asarray(ImageOps.contain(image, (12, 12), Image.Resampling.BILINEAR))
+    borders = [((12 - side) // 2, (13 - side) // 2) for side in inner.shape[:2]]
+    np.testing.assert_array_equal(pixels(image, model, fit="letterbox")[0], np.pad(inner, [*borders, (0, 0)]))
+
+
+def test_an_array_is_a_picture_only_as_bytes(model_of):
+    model = model_of(1, 5, 6, 3)
+    np.testing.assert_array_equal(pixels(PIXELS, model)[0], PIXELS)
+    for array in (PIXELS / 255, PIXELS[None], PIXELS[..., :2]):
+        with pytest.raises(modelport.InputError, match=r"only as uint8.*pass it to `run`"):
+            pixels(array, model)
+
+
+def test_a_colour_photo_becomes_grey_for_a_graph_that_needs_it():
+    model = graph_model(lambda: tf.nn.conv2d(placeholder_of([None] * 4), np.ones((1, 1, 1, 2), "f"), 1, "SAME"))
+    np.testing.assert_allclose(pixels(PIXELS, model)[0], tf.image.rgb_to_grayscale(PIXELS.astype("f")), atol=1e-3)
 
 
 def test_the_image_input_is_found_among_others(tmp_path):

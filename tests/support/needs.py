@@ -25,6 +25,13 @@ def node_modules():
     return NODE_MODULES
 
 
+def chromium():
+    """The browser's command."""
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    need(found, "needs Chromium")
+    return found
+
+
 def corpus():
     """The corpus folder. Afterwards its modules (`cases`, `check`, `record.record`) can be imported."""
     need(CORPUS.is_dir(), "needs the corpus in ../shared")

@@ -13,16 +13,16 @@ from modelport.batch.csv_rows import NO_DELIMITER, Row, read_rows
 from modelport.batch.items import BatchInputs, Item
 from modelport.batch.numbers import MARKS, find_decimal_mark, is_number, parse_number
 from modelport.batch.tables import MOST_ROWS_PER_BATCH, TableOptions, row_inputs
-from modelport.data.input_files import InputReader
+from modelport.data.input_files import InputReader, Sample
 from modelport.data.json_arrays import parse_json
 from modelport.errors import InputError
-from modelport.graph.dtypes import STRING, Array
+from modelport.graph.dtypes import STRING
 
 
 def open_csv(path: Path, reader: InputReader, options: TableOptions) -> BatchInputs:
     layout = find_layout(path, reader, options)
     numeric = [at for name, places in layout.positions.items() if reader.specs[name].dtype != STRING for at in places]
-    body = _Body(path, layout, numeric, is_header_stated=bool(options.header_line))
+    body = _Body(path, layout, numeric, options)
     count, narrowest = 0, 0
     for count, row in enumerate(body.rows(), 1):
         narrowest = row.width if count == 1 else min(narrowest, row.width)
@@ -52,8 +52,8 @@ def open_csv(path: Path, reader: InputReader, options: TableOptions) -> BatchInp
 class _Body:
     """The part of a table below its header."""
 
-    def __init__(self, path: Path, layout: CsvLayout, numeric: Sequence[int], *, is_header_stated: bool) -> None:
-        self._path, self._layout, self._numeric, self._is_header_stated = path, layout, numeric, is_header_stated
+    def __init__(self, path: Path, layout: CsvLayout, numeric: Sequence[int], options: TableOptions) -> None:
+        self._path, self._layout, self._numeric, self._options = path, layout, numeric, options
         self.passed_over: dict[str, int] = {}
         """For each kind of line that was met between the rows, the first of them."""
 
@@ -62,7 +62,7 @@ class _Body:
         layout, previous, empty_line = self._layout, None, None
         # Under a header, empty cells are a spreadsheet's blank row. But `""` alone is how a value is left empty.
         has_gaps = layout.header is None or layout.delimiter == NO_DELIMITER
-        for row in read_rows(self._path, layout.delimiter, first_line=layout.first_line):
+        for row in read_rows(self._path, layout.delimiter, self._options.encoding, first_line=layout.first_line):
             if not row.cells and not (has_gaps and row.width):
                 empty_line = empty_line or row.line
             elif self._repeats_header(row, previous):
@@ -84,7 +84,7 @@ class _Body:
         ]
         if any(not is_number(row.cell(at)) for at in (*self._numeric, *others)):
             return True
-        if self._is_header_stated or len(row.cells) == 1:
+        if self._options.header_line or len(row.cells) == 1:
             return False
         raise InputError(
             f"{str(self._path)!r} does not show whether line {row.line} is data or a repeat of the header",
@@ -115,7 +115,7 @@ class _RowDecoder:
         numbers = "".join(map(row.cell, self.numeric))
         return ascii((row.cells, row.width, self.decimal_mark if "." in numbers or "," in numbers else None)).encode()
 
-    def __call__(self, reader: InputReader, row: Row) -> dict[str, Array]:
+    def __call__(self, reader: InputReader, row: Row) -> Sample:
         try:
             self._check_width(row)
             values = {

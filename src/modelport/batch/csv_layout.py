@@ -82,7 +82,8 @@ class _LayoutFinder:
             self._size = row_size(spec) if spec.dtype != STRING else 1 if options.no_header else None
 
     def _first_rows(self, delimiter: str) -> list[Row]:
-        rows = read_rows(self._path, delimiter, first_line=self._options.header_line or 1, strict=False)
+        options = self._options
+        rows = read_rows(self._path, delimiter, options.encoding, first_line=options.header_line or 1, strict=False)
         return list(islice((row for row in rows if row.cells), MOST_ROWS_ABOVE_HEADER))
 
     def _possible_headers(self, delimiter: str) -> list[Row]:

@@ -30,12 +30,14 @@ class Row(NamedTuple):
         return self.cells[position] if position < len(self.cells) else ""
 
 
-def read_rows(path: Path, delimiter: str, *, first_line: int = 1, strict: bool = True) -> Iterator[Row]:
+def read_rows(
+    path: Path, delimiter: str, encoding: str | None, *, first_line: int = 1, strict: bool = True
+) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
-        with open_text(path) as file:
+        with open_text(path, encoding) as file:
             for number, text in enumerate(file, 1):
                 if number >= first_line:
                     # Files that were joined end to end have a byte order mark at each join.

@@ -12,17 +12,14 @@ from pathlib import Path
 
 from modelport.batch.items import BatchInputs, Item
 from modelport.batch.record import LOCK_SUFFIX, RECORD_SUFFIX
-from modelport.data.input_files import ARRAY_SUFFIXES, NUMPY_SUFFIXES, InputReader
+from modelport.data.images import IMAGE_SUFFIXES
+from modelport.data.input_files import ARRAY_SUFFIXES, NUMPY_SUFFIXES, InputReader, Sample
+from modelport.data.sounds import SOUND_SUFFIXES
 from modelport.errors import InputError
 from modelport.formats.images import takes_images
-from modelport.graph.dtypes import STRING, Array
+from modelport.graph.dtypes import STRING
 
 MOST_FILES_PER_BATCH = 16
-# HEIC is here although Pillow cannot read it unaided: a phone's photos should fail loudly, and not be passed over.
-IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
-    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
-)
 SYSTEM_CLUTTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX"})
 _WHY_SKIPPED = {
     "files": "the model does not take their kind",
@@ -77,7 +74,7 @@ def open_files(places: Sequence[str], reader: InputReader, ignore: Path | None) 
     )
 
 
-def _decode(reader: InputReader, path: str) -> dict[str, Array]:
+def _decode(reader: InputReader, path: str) -> Sample:
     if not os.path.isfile(path) and os.path.exists(path):  # Reading a pipe could wait for ever.
         raise InputError(f"{path!r} is not a regular file")
     return reader.read(Path(path))
@@ -96,6 +93,8 @@ def _suffixes(reader: InputReader) -> tuple[str, ...]:
         (spec,) = reader.specs.values()
         if spec.dtype == STRING:
             return ("",)
+        if reader.package.preparation.sample_rate:
+            return (*SOUND_SUFFIXES, *NUMPY_SUFFIXES, *(() if takes_images(spec) else (".json",)))
         if spec.shape is None or reader.options.size:
             return (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
         if takes_images(spec):

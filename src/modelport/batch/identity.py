@@ -12,10 +12,10 @@ from modelport.loaded import LoadedModel
 
 
 def model_digest(model: LoadedModel) -> str:
-    """The digest of the graph with its weights and assets, the signatures, and how photos are prepared."""
+    """The digest of the graph with its weights and assets, and of the signatures."""
     package = model.package
     prefetch(package.weights.values())
-    return content_digest(package.graph, package.signatures, package.image_recipe)
+    return content_digest(package.graph, package.signatures)
 
 
 def plugins_digest(plugins: Sequence[str]) -> str:

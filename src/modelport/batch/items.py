@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from modelport.data.input_files import InputReader
-from modelport.graph.dtypes import Array
+from modelport.data.input_files import InputReader, Sample
 
-Decoder: TypeAlias = Callable[[InputReader, Any], dict[str, Array]]
+Decoder: TypeAlias = Callable[[InputReader, Any], Sample]
 """Turns an item's payload into the model's inputs, or raises InputError. It pickles, and runs on a worker."""
 
 
@@ -34,6 +33,8 @@ class BatchInputs:
     """Gives bytes that differ wherever an item's payload stands for another input. It pickles."""
     layout: object = None
     """What else decides how a payload is decoded, as plain data."""
+    kept_batches: Callable[[int], Iterator[Any]] | None = None
+    """Streams the kept columns as Arrow's record batches of a size, where they have types that JSON would lose."""
     most_per_batch: int
     notes: Sequence[str] = ()
     """What was skipped or taken for granted, for the user to see."""

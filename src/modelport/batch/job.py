@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from modelport.batch.identity import model_digest, plugins_digest
 from modelport.batch.items import BatchInputs, Item
+from modelport.batch.parquet_output import ParquetRows
 from modelport.batch.record import RecordEntry, short_digest
-from modelport.batch.rows import CsvRows, JsonRows, RowFormat
+from modelport.batch.rows import AnswerFields, CsvRows, JsonRows, RowFormat
 from modelport.batch.runner import Example, Runner
-from modelport.data.input_files import InputReader
+from modelport.data.answers.answer import Answer
+from modelport.data.answers.interpreter import Interpreter
+from modelport.data.images import UnknownRangeError
+from modelport.data.input_files import InputReader, Sample
 from modelport.errors import InputError, LimitError, ModelportError
 from modelport.graph.digest import content_digest
 from modelport.graph.dtypes import Array, is_float
@@ -35,7 +39,6 @@ class Tally:
     failures: int = 0
     rows_with_nan: int = 0
     first_failure: str | None = None
-    assumed_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def count(self, error: str | None, holds_nan: bool) -> None:
         self.rows += 1
@@ -48,7 +51,6 @@ class Tally:
         self.failures += other.failures
         self.rows_with_nan += other.rows_with_nan
         self.first_failure = self.first_failure or other.first_failure
-        self.assumed_ranges.update(other.assumed_ranges)
 
 
 class FinishedChunk(NamedTuple):
@@ -75,22 +77,32 @@ class Job:
         signature: str | None = None,
         outputs: Sequence[str] | None = None,
         timeout: float | None = None,
-        labels: Sequence[str] | None = None,
-        as_csv: bool = False,
+        top: int | None = None,
+        min_score: float | None = None,
+        suffix: str = ".jsonl",
         batch_size: int | None = None,
     ) -> None:
         self._model, self._reader, self._decode, self._contents = model, reader, inputs.decoder, inputs.contents
         self._runner = Runner(model, signature, outputs, timeout, batch_size_given=batch_size is not None)
         self.keeps_state = self._runner.keeps_state
         self.threads = model.options.threads or 1
+        self._interpreter = Interpreter(reader.package, model.options, signature, outputs, min_score)
+        labels, specs = reader.package.labels, self._runner.output_specs
+        fields = AnswerFields(top, self._interpreter.may_give)
         self.rows: RowFormat = (
-            CsvRows(inputs.columns, labels, self._runner.output_specs) if as_csv else JsonRows(inputs.columns, labels)
+            CsvRows(inputs.columns, fields, labels, specs)
+            if suffix == ".csv"
+            else (ParquetRows if suffix == ".parquet" else JsonRows)(inputs.columns, fields)
         )
         self._options = {
             "the labels": None if labels is None else list(labels),
             "--signature": choose_signature(model.signatures, signature),
             "--output": list(self._runner.output_specs),
-            "--range, --size or --raw": reader.options,
+            "--range, --fit, --size, --sample-rate, --decode or --raw": (
+                reader.package.preparation.as_record(),
+                reader.options,
+            ),
+            "--top or --min-score": (top, min_score),
             "the columns that are read or kept": (inputs.columns, inputs.layout),
         }
         shapes = [(spec.shape or ())[1:] for spec in reader.specs.values()]
@@ -111,37 +123,49 @@ class Job:
     def __call__(self, items: Sequence[Item]) -> FinishedChunk:
         # Taken first, so that a file that changes in between is seen to have changed.
         digests = [self.input_digest(item) for item in items]
-        decoded = [self._decoded(item) for item in items]
-        outputs = iter(self._runner.run([each for each in decoded if not isinstance(each, ModelportError)]))
-        return self._finish(
-            items, digests, [each if isinstance(each, ModelportError) else next(outputs) for each in decoded]
-        )
+        samples = [self._decoded(item) for item in items]
+        outputs = iter(self._runner.run([run for each in samples if isinstance(each, Sample) for run in each.runs()]))
+        answers = [
+            self._answer(each, [next(outputs) for _ in each.runs()]) if isinstance(each, Sample) else each
+            for each in samples
+        ]
+        return self._finish(items, digests, answers)
 
     def fail(self, item: Item, error: ModelportError) -> FinishedChunk:
         """The error row of an input that cannot be run."""
         return self._finish([item], [self.input_digest(item)], [error])
 
     def _finish(
-        self, items: Sequence[Item], digests: Sequence[bytes], results: Sequence[Example | ModelportError]
+        self, items: Sequence[Item], digests: Sequence[bytes], results: Sequence[Answer | ModelportError]
     ) -> FinishedChunk:
-        tally = Tally(assumed_ranges=dict(self._reader.assumed_ranges))
+        tally = Tally()
         rows, entries = [], []
         for item, digest, result in zip(items, digests, results, strict=True):
             if isinstance(result, ModelportError):
                 error, holds_nan = str(result), False
                 row = self.rows.failure(item.key, error)
             else:
-                error, holds_nan = None, any(map(_holds_nan, result.values()))
+                error, holds_nan = None, any(map(_holds_nan, result.outputs.values()))
                 row = self.rows.result(item.key, result, labelled=not holds_nan)
             tally.count(error, holds_nan)
             rows.append(row)
             entries.append(RecordEntry(digest, short_digest(row), len(row), error is not None, holds_nan).pack())
         return FinishedChunk(b"".join(rows), b"".join(entries), tally)
 
-    def _decoded(self, item: Item) -> Example | ModelportError:
+    def _decoded(self, item: Item) -> Sample | ModelportError:
         try:
             return self._decode(self._reader, item.payload)
+        except UnknownRangeError:
+            raise
         except (InputError, LimitError) as error:
+            return error
+
+    def _answer(self, sample: Sample, results: Sequence[Example | ModelportError]) -> Answer | ModelportError:
+        if failures := [result for result in results if isinstance(result, ModelportError)]:
+            return failures[0]
+        try:
+            return self._interpreter.answer(sample, [each for each in results if not isinstance(each, ModelportError)])
+        except InputError as error:
             return error
 
 

@@ -10,16 +10,15 @@ from typing import Any
 
 from modelport.batch.items import BatchInputs, Item
 from modelport.batch.tables import MOST_ROWS_PER_BATCH, TableOptions, column_choices, row_inputs
-from modelport.data.input_files import InputReader
+from modelport.data.input_files import InputReader, Sample
 from modelport.data.json_arrays import example_from_json, parse_json
 from modelport.data.paths import open_text
 from modelport.errors import InputError, listing
-from modelport.graph.dtypes import Array
 
 
 def open_jsonl(path: Path, reader: InputReader, options: TableOptions) -> BatchInputs:
     def lines() -> Iterator[tuple[int, str]]:
-        with open_text(path) as file:
+        with open_text(path, options.encoding) as file:
             yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
 
     def items() -> Iterator[Item]:
@@ -68,7 +67,7 @@ class _LineDecoder:
     choices: Sequence[dict[str, list[str]]]
     makes_examples: bool
 
-    def __call__(self, reader: InputReader, payload: tuple[int, str]) -> dict[str, Array]:
+    def __call__(self, reader: InputReader, payload: tuple[int, str]) -> Sample:
         number, line = payload
         record = parse_json(line.rstrip(), f"line {number}", unique_keys=True)
         try:

@@ -17,24 +17,38 @@ from modelport.batch.files import open_files
 from modelport.batch.items import BatchInputs, Item
 from modelport.batch.job import FinishedChunk, Job, Tally
 from modelport.batch.jsonl_input import open_jsonl
+from modelport.batch.parquet_input import open_parquet
+from modelport.batch.parquet_output import ParquetRows, spooled
 from modelport.batch.results_file import ResultsFile, locked
 from modelport.batch.tables import TableOptions
 from modelport.data.input_files import InputReader
 from modelport.errors import InputError, UnsupportedError
 from modelport.runtime.cores import usable_cores
 
-TABLE_READERS = {".csv": open_csv, ".tsv": open_csv, ".jsonl": open_jsonl, ".ndjson": open_jsonl}
+TABLE_READERS = {
+    ".csv": open_csv,
+    ".tsv": open_csv,
+    ".jsonl": open_jsonl,
+    ".ndjson": open_jsonl,
+    ".parquet": open_parquet,
+}
+WORKBOOK_SUFFIXES = (".xls", ".xlsx", ".xlsm", ".ods")
 
 
 def open_inputs(
     places: Sequence[str], reader: InputReader, options: TableOptions, destination: Path | None
 ) -> BatchInputs:
     """Open one table, or any number of folders, patterns and files."""
+    if not reader.options.raw and (book := next((p for p in places if p.lower().endswith(WORKBOOK_SUFFIXES)), None)):
+        raise InputError(
+            f"{book!r} is a spreadsheet's workbook, which is not read", remedy='Save the sheet as "CSV UTF-8".'
+        )
     tables = [Path(place) for place in places if Path(place).suffix.lower() in TABLE_READERS and not reader.options.raw]
     if not tables:
         if options != TableOptions():
             raise InputError(
-                "--column, --keep, --decimal, --header-line and --no-header are for a table, and the inputs are files"
+                "--column, --keep, --decimal, --encoding, --header-line and --no-header are for a table, "
+                "and the inputs are files"
             )
         return open_files(places, reader, destination)
     if len(places) > 1:
@@ -66,7 +80,11 @@ def run_batch(
         write: Callable[[FinishedChunk], None] = partial(_print, sys.stdout.buffer)  # Ray's output is redirected later.
         if destination:
             stack.enter_context(locked(destination))
-            if destination.exists() and not (resume or overwrite):
+            if isinstance(job.rows, ParquetRows):
+                destination = stack.enter_context(
+                    spooled(destination, job.rows, inputs, resume=resume, overwrite=overwrite)
+                )
+            elif destination.exists() and not (resume or overwrite):
                 raise InputError(
                     f"{str(destination)!r} already exists",
                     remedy="Continue it with --resume, or replace it with --overwrite.",

@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelport.data.classes import are_probabilities, class_names, may_name_classes, ranked
+from modelport.data.answers.answer import Answer, answer_as_json, kind_of, names_classes
+from modelport.data.answers.classes import may_name_classes
 from modelport.data.json_arrays import to_json
 from modelport.errors import UnsupportedError
-from modelport.graph.dtypes import Array
 from modelport.graph.ir import TensorSpec
 
 MOST_COLUMNS_PER_OUTPUT = 1024
 FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 OWN_FIELDS = ("label", "score", "outputs", "error")
+
+
+class AnswerFields(NamedTuple):
+    """What a row says about its outputs."""
+
+    top: int | None
+    """How many classes to list. Unless the user asks, there is only the best, and only if it has a name."""
+    kinds: Sequence[str]
+    """The other kinds of answer that the model may give."""
+
+    def names(self) -> list[str]:
+        return [*(["classes"] if self.top else []), *self.kinds]
+
+    def of(self, answer: Answer) -> dict[str, Any]:
+        if kind_of(answer) == "classes" and not (self.top or names_classes(answer)):
+            return {}
+        found = answer_as_json(answer, self.top or 1)
+        return {**found["classes"][0], **(found if self.top else {})} if "classes" in found else found
 
 
 class RowFormat(ABC):
@@ -30,13 +49,14 @@ class RowFormat(ABC):
     start: bytes
     """What every file of these rows starts with."""
 
-    def __init__(self, key_columns: Sequence[str], labels: Sequence[str] | None) -> None:
+    def __init__(self, key_columns: Sequence[str], fields: AnswerFields) -> None:
         first, *kept = key_columns
-        self._key_columns = [first, *(f"input_{name}" if name in (first, *OWN_FIELDS) else name for name in kept)]
-        self._labels = labels
+        taken = (first, *OWN_FIELDS, *fields.names())
+        self.key_columns = [first, *(f"input_{name}" if name in taken else name for name in kept)]
+        self._fields = fields
 
     @abstractmethod
-    def result(self, key: Sequence[Any], outputs: Mapping[str, Array], *, labelled: bool) -> bytes: ...
+    def result(self, key: Sequence[Any], answer: Answer, *, labelled: bool) -> bytes: ...
 
     @abstractmethod
     def failure(self, key: Sequence[Any], message: str) -> bytes: ...
@@ -49,28 +69,17 @@ class RowFormat(ABC):
     def error_in(self, row: bytes) -> str:
         """The message of an error row."""
 
-    def _best_class(self, outputs: Mapping[str, Array]) -> dict[str, Any]:
-        """The best label and its score, unless several outputs fit the labels and point to different ones."""
-        fitting = [
-            (scores, names) for name, scores in outputs.items() if (names := class_names(name, outputs, self._labels))
-        ]
-        if len(fitting) > 1:
-            fitting = [(scores, names) for scores, names in fitting if are_probabilities(scores)] or fitting
-        found = []
-        for scores, names in fitting:
-            (best,) = ranked(scores, 1)
-            found.append({"label": names[best], "score": to_json(scores.reshape(-1)[best : best + 1])[0]})
-        return found[0] if len({each["label"] for each in found}) == 1 else {}
-
 
 class JsonRows(RowFormat):
-    def __init__(self, key_columns: Sequence[str], labels: Sequence[str] | None) -> None:
-        super().__init__(key_columns, labels)
+    def __init__(self, key_columns: Sequence[str], fields: AnswerFields) -> None:
+        super().__init__(key_columns, fields)
         self.start = f'{{"{key_columns[0]}": '.encode()
 
-    def result(self, key: Sequence[Any], outputs: Mapping[str, Array], *, labelled: bool) -> bytes:
-        values = {name: to_json(array) for name, array in outputs.items()}
-        return self._line(key, {**(self._best_class(outputs) if labelled else {}), "outputs": values})
+    def result(self, key: Sequence[Any], answer: Answer, *, labelled: bool) -> bytes:
+        return self._line(key, {**(self._fields.of(answer) if labelled else {}), "outputs": self._outputs(answer)})
+
+    def _outputs(self, answer: Answer) -> dict[str, Any]:
+        return {name: to_json(array) for name, array in answer.outputs.items()}
 
     def failure(self, key: Sequence[Any], message: str) -> bytes:
         return self._line(key, {"error": message})
@@ -82,19 +91,24 @@ class JsonRows(RowFormat):
         return str(json.loads(row)["error"])
 
     def _line(self, key: Sequence[Any], fields: Mapping[str, Any]) -> bytes:
-        return json.dumps({**dict(zip(self._key_columns, key, strict=True)), **fields}).encode() + b"\n"
+        return json.dumps({**dict(zip(self.key_columns, key, strict=True)), **fields}).encode() + b"\n"
 
 
 class CsvRows(RowFormat):
     """CSV rows. An output of a known, modest size gets a column for each value. Any other is JSON in one cell."""
 
     def __init__(
-        self, key_columns: Sequence[str], labels: Sequence[str] | None, outputs: Mapping[str, TensorSpec | None]
+        self,
+        key_columns: Sequence[str],
+        fields: AnswerFields,
+        labels: Sequence[str] | None,
+        outputs: Mapping[str, TensorSpec | None],
     ) -> None:
-        super().__init__(key_columns, labels)
-        self._has_label = labels is not None or may_name_classes(outputs)
+        super().__init__(key_columns, fields)
+        self._ranks = fields.top or int(labels is not None or may_name_classes(outputs))
         self._sizes = {name: _column_count(spec) for name, spec in outputs.items()}
-        columns = [*self._key_columns, *(("label", "score") if self._has_label else ())]
+        places = [f"_{rank}" if rank > 1 else "" for rank in range(1, self._ranks + 1)]
+        columns = [*self.key_columns, *(name + place for place in places for name in ("label", "score")), *fields.kinds]
         taken = {*columns, "error"}
         for name, size in self._sizes.items():
             if size is None or size == 1:
@@ -103,14 +117,15 @@ class CsvRows(RowFormat):
                 members = labels if labels is not None and len(labels) == size else range(size)
                 columns += [f"{name}[{member}]" for member in members]
         self._width = len(columns) + 1
-        self.start = self.header = _csv_line([*columns, "error"])
+        # Without a byte order mark, Excel reads the file in the machine's old code page.
+        self.start = self.header = codecs.BOM_UTF8 + _csv_line([*columns, "error"])
 
-    def result(self, key: Sequence[Any], outputs: Mapping[str, Array], *, labelled: bool) -> bytes:
-        cells = list(key)
-        if self._has_label:
-            best = self._best_class(outputs) if labelled else {}
-            cells += [best.get("label"), best.get("score")]
-        for name, array in outputs.items():
+    def result(self, key: Sequence[Any], answer: Answer, *, labelled: bool) -> bytes:
+        found = self._fields.of(answer) if labelled else {}
+        ranked: list[dict[str, Any]] = [*found.get("classes", [found]), *[{}] * self._ranks][: self._ranks]
+        cells = [*key, *(each.get(name) for each in ranked for name in ("label", "score"))]
+        cells += map(found.get, self._fields.kinds)
+        for name, array in answer.outputs.items():
             size = self._sizes[name]
             if size is None:
                 cells.append(to_json(array, bare_nan=True))

@@ -1,4 +1,4 @@
-"""What CSV and JSON Lines inputs share: which column feeds which input."""
+"""What tables of all kinds share: which column feeds which input."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from modelport.data.input_files import InputReader
-from modelport.graph.dtypes import STRING, Array
+from modelport.data.input_files import InputReader, Sample
+from modelport.graph.dtypes import STRING
 from modelport.graph.ir import TensorSpec
 
 MOST_ROWS_PER_BATCH = 256
@@ -25,6 +25,7 @@ class TableOptions:
     decimal: str | None = None
     header_line: int | None = None
     no_header: bool = False
+    encoding: str | None = None
 
 
 def column_choices(reader: InputReader, options: TableOptions) -> list[dict[str, list[str]]]:
@@ -55,7 +56,7 @@ def _row_shape(spec: TensorSpec) -> tuple[int, ...] | None:
     return known if len(known) == len(shape) else None
 
 
-def row_inputs(reader: InputReader, values: Mapping[str, Sequence[Any]]) -> dict[str, Array]:
+def row_inputs(reader: InputReader, values: Mapping[str, Sequence[Any]]) -> Sample:
     """Make arrays from the values of each input's columns. Several values fill one example in row-major order."""
     inputs = {}
     for name, cells in values.items():
@@ -64,4 +65,4 @@ def row_inputs(reader: InputReader, values: Mapping[str, Sequence[Any]]) -> dict
         if len(cells) > 1 and array.size == row_size(spec):
             array = array.reshape([size or 1 for size in spec.shape or ()])
         inputs[name] = array
-    return inputs
+    return Sample(inputs)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from modelport.cli.inputs import range_option, read_arguments, text_option
+from modelport.cli.inputs import PREPARATION_OPTIONS, preparation_options, read_arguments, read_labels, text_option
 from modelport.cli.options import Command, Loading, is_given, json_option, load_model, loading_options, local_path
 from modelport.cli.terminal import byte_size, note, print_json, say
 from modelport.formats.table import format_by_suffix, writable_formats
@@ -77,7 +77,7 @@ def _format_options(command: Command) -> Command:
 @_format_options
 @click.option("--input", "files", metavar="[NAME=]FILE", multiple=True, help="Verify on this input. Repeatable.")
 @text_option
-@range_option
+@preparation_options(may_compare=False)
 @click.option("--verify/--no-verify", default=True, help="Compare the written model with its source. [default: verify]")
 @click.option("--overwrite", is_flag=True, help="Replace TARGET if it exists.")
 @json_option
@@ -90,7 +90,7 @@ def command(
     input_shapes: dict[str, Any],
     files: Sequence[str],
     texts: Sequence[str],
-    pixel_range: tuple[float, float] | None,
+    labels: Path | None,
     verify: bool,
     overwrite: bool,
     as_json: bool,
@@ -100,18 +100,26 @@ def command(
     """Write the model SOURCE to TARGET in another format.
 
     Both are then run on the same inputs, seeded ones unless you give some. If they disagree, nothing is written.
+
+    --range, --fit, --sample-rate, --decode and --labels are recorded in TARGET, so that nobody has to give them again.
     """
     from modelport.data.input_files import FileOptions, InputReader
     from modelport.data.summary import stored_bytes
+    from modelport.formats.editing import with_choices
+    from modelport.loaded import LoadedModel
     from modelport.tasks.convert import convert
 
     format = format or format_by_suffix(target.suffix)
     if format is None:
         raise click.UsageError(f"the name {target.name!r} does not say which format to write: add --to FORMAT")
     model, inputs = load_model(source, loading), None
+    stated = {name: options.pop(name) for name in PREPARATION_OPTIONS}
+    package = with_choices(model.package, read_labels(labels, model) if labels else None, **stated)
+    model = LoadedModel(package, model.options, may_cache=model.may_cache)
     if files or texts:
-        reader = InputReader(model.package, signature, FileOptions(pixel_range=pixel_range))
-        inputs = read_arguments(reader, files, texts)
+        inputs = read_arguments(
+            InputReader(package, signature, FileOptions(), model.options.limits), files, texts
+        ).inputs
     report = convert(
         model,
         target,

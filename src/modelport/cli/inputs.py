@@ -5,19 +5,24 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from modelport.cli.options import local_path
+from modelport.cli.options import Command, local_path
 from modelport.cli.terminal import note
 from modelport.errors import InputError
+from modelport.formats.choices import DECODERS, FITS
 
 if TYPE_CHECKING:
-    from modelport.data.input_files import InputReader
-    from modelport.graph.dtypes import Array
+    from modelport.data.input_files import InputReader, Sample
+    from modelport.loaded import LoadedModel
+
+COMPARE = "compare"
+PREPARATION_OPTIONS = ("pixel_range", "fit", "sample_rate", "decode")
 
 
 def _parse_range(value: str) -> tuple[float, float]:
@@ -40,16 +45,42 @@ def _parse_size(value: str) -> tuple[int, int]:
 text_option = click.option(
     "--text", "texts", metavar="[NAME=]TEXT", multiple=True, help="The value of a string input. Repeatable."
 )
-range_option = click.option(
-    "--range",
-    "pixel_range",
-    metavar="LOW,HIGH",
-    type=_parse_range,
-    help="The values of black and white in an image input, as in -1,1.",
-)
 size_option = click.option(
     "--size", metavar="WxH", type=_parse_size, help="Resize images to this, where the model leaves the size free."
 )
+
+
+def preparation_options(*, may_compare: bool) -> Callable[[Command], Command]:
+    """Add the options that state a model's `Preparation`, and its labels."""
+    options = (
+        click.option(
+            "--range",
+            "pixel_range",
+            metavar="LOW,HIGH",
+            type=lambda value: value if may_compare and value == COMPARE else _parse_range(value),
+            help="The values of black and white in an image input, as in -1,1."
+            + f" '{COMPARE}' shows the answer under each usual range." * may_compare,
+        ),
+        click.option("--fit", type=click.Choice(FITS), help="How a photo gets the input's proportions."),
+        click.option(
+            "--sample-rate", type=click.IntRange(min=1), metavar="HZ", help="The rate at which the model takes sound."
+        ),
+        click.option(
+            "--decode", type=click.Choice(DECODERS), metavar="NAME", help=f"The outputs' layout: {', '.join(DECODERS)}."
+        ),
+        click.option("--labels", type=local_path, metavar="FILE", help="Class names, one on each line."),
+    )
+    return lambda command: reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def read_labels(path: Path, model: LoadedModel) -> list[str]:
+    from modelport.data.paths import read_text
+    from modelport.formats.labels import class_counts, from_lines
+
+    labels = from_lines(read_text(path), class_counts(model.signatures.values()))
+    if labels.doubt:
+        note(f"In {str(path)!r}, {labels.doubt}.")
+    return labels.names
 
 
 def split_argument(argument: str) -> tuple[str | None, str]:
@@ -62,38 +93,42 @@ def split_argument(argument: str) -> tuple[str | None, str]:
     return name or None, rest
 
 
-def read_arguments(reader: InputReader, arguments: Sequence[str], texts: Sequence[str]) -> dict[str, Array]:
-    """The arrays that the arguments stand for, by input name."""
+def read_arguments(reader: InputReader, arguments: Sequence[str], texts: Sequence[str]) -> Sample:
+    """What the arguments stand for. An answer is about a photo only if there is just one."""
+    from modelport.data.input_files import Sample
+
     parts = [_read_argument(reader, *split_argument(argument)) for argument in arguments]
     for text in texts:
         name, equals, rest = text.partition("=")
         if not (equals and name in reader.specs):
             name, rest = reader.only_input("TEXT"), text
-        parts.append({name: reader.array(name, rest.encode("utf-8", "surrogateescape"))})
-    inputs: dict[str, Array] = {}
+        parts.append(Sample({name: reader.array(name, rest.encode("utf-8", "surrogateescape"))}))
+    inputs = {}
     for part in parts:
-        for name, array in part.items():
+        for name, array in part.inputs.items():
             if name in inputs:
                 raise InputError(f"input {name!r} is given twice")
             inputs[name] = array
-    note_assumed_ranges(reader.assumed_ranges)
-    return inputs
+    pictures, sounds = (
+        [part.picture for part in parts if part.picture],
+        [part.windows for part in parts if part.windows],
+    )
+    if len(sounds) > 1 and max(map(len, sounds)) > 1:
+        raise InputError("where a model takes several sounds, none can be longer than its input")
+    windows = [{**inputs, **window} for window in sounds[0]] if sounds else []
+    return Sample(inputs, pictures[0] if len(pictures) == 1 else None, windows)
 
 
-def _read_argument(reader: InputReader, name: str | None, value: str) -> dict[str, Array]:
+def _read_argument(reader: InputReader, name: str | None, value: str) -> Sample:
+    from modelport.data.input_files import Sample
     from modelport.data.json_arrays import parse_json
 
     if not is_literal(value):
         return reader.read(Path(value).expanduser(), name)
     name = name or reader.only_input(value)
-    return {name: reader.array(name, parse_json(value, repr(value)))}
+    return Sample({name: reader.array(name, parse_json(value, repr(value)))})
 
 
 def is_literal(value: str) -> bool:
     """Whether this is a JSON number, boolean or list, and no file's name."""
     return not os.path.exists(value) and bool(re.fullmatch(r"\[.*\]|-?\d[\d.eE+-]*|true|false", value, re.DOTALL))
-
-
-def note_assumed_ranges(ranges: dict[str, tuple[float, float]]) -> None:
-    for name, (low, high) in ranges.items():
-        note(f"Assuming that {name!r} takes pixels from {low:g} to {high:g}. If not, pass --range -1,1 or 0,255.")

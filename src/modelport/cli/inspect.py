@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from modelport.loaded import LoadedModel
 
 LONGEST_DETAIL = 400
-MOST_LABELS_SHOWN = 20
 # Every other key of a summary is particular to a format, and is shown as it comes.
 _LAID_OUT = frozenset(
     {
         *("format", "origin", "why_not_runnable", "signatures", "labels", "image", "parameters", "weight_count"),
         *("weight_bytes", "quantization", "ops", "unsupported_ops", "layers", "notes", "weights"),
+        *("takes", "sample_rate", "decode"),
     }
 )
 
@@ -61,16 +61,14 @@ def command(source: str, with_weights: bool, as_json: bool, loading: Loading) ->
 
 
 def _overview(summary: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    from modelport.data.summary import overview
+
     yield "Format", summary["format"]
     yield from ((_title(key), value) for key, value in summary["origin"].items())
     yield "Parameters", summary["parameters"]
     quantized = "".join(f", {count:,} stored as {kind}" for kind, count in summary["quantization"].items())
     yield "Weights", f"{byte_size(summary['weight_bytes'])} in {summary['weight_count']:,} tensors{quantized}"
-    if summary["labels"]:
-        yield "Labels", listing(summary["labels"], MOST_LABELS_SHOWN)
-    if image := summary["image"]:
-        low, high = image["pixel_range"]
-        yield "Images", f"{'cropped to the centre, ' * image['centre_crop']}pixels from {low:.3g} to {high:.3g}"
+    yield from overview(summary)
     if summary["why_not_runnable"]:
         yield "Cannot be run", summary["why_not_runnable"]
     for key, value in summary.items():
@@ -114,6 +112,8 @@ def _print_signature(name: str, signature: Mapping[str, Any]) -> None:
         ),
         indent=2,
     )
+    if signature["randomness"]:
+        print_wrapped(f"Warning: {signature['randomness']}".split(), indent="  ")
     if signature["unsupported_ops"]:
         say(f"  Cannot be run without {listing(signature['unsupported_ops'])}.")
 

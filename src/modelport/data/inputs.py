@@ -11,7 +11,7 @@ import numpy as np
 from modelport.errors import InputError, UnsupportedError, closest, listing
 from modelport.formats.package import Package
 from modelport.graph.casting import cast_harmlessly
-from modelport.graph.dtypes import Array
+from modelport.graph.dtypes import FLOAT32, Array
 from modelport.graph.ir import Graph, Ref, Signature, TensorSpec, shape_text
 from modelport.graph.schemas import find_schema
 from modelport.graph.signatures import choose_signature
@@ -39,6 +39,17 @@ def runnable_graph(package: Package) -> Graph:
     if package.graph is None:
         raise UnsupportedError(f"this {package.format} model cannot be run: {package.why_not_runnable}")
     return package.graph
+
+
+def from_table(package: Package, table: Any, signature_name: str | None) -> Any:
+    """A DataFrame's columns for the inputs of their names. A model's only input may also take all of it."""
+    keys = package.signatures[choose_signature(package.signatures, signature_name)].inputs
+    names = list(table.column_names if hasattr(table, "column_names") else table.columns)
+    if len(keys) == 1 and keys.keys().isdisjoint(names):
+        return table
+    if twice := [key for key in keys if names.count(key) > 1]:
+        raise InputError(f"the table has several columns called {listing(twice)}")
+    return {key: np.asarray(table[key]) for key in keys if key in names}
 
 
 def resolve_call(
@@ -115,12 +126,20 @@ def as_input(name: str, spec: TensorSpec, value: Any) -> Array:
     if shape is None or shape == array.shape:
         return array
     if not _fits(array.shape, shape):
+        if array.ndim == 1 and shape[1:] == (1,) and _fits((*array.shape, 1), shape):  # A table's column.
+            return array[:, None]
         unbatched = shape[:1] in ((1,), (None,)) and _fits(array.shape, shape[1:])
         raise InputError(
             f"input {name!r} must have shape {shape_text(shape)}, but has {shape_text(array.shape)}",
             remedy="Add the batch dimension: x[None]" if unbatched else "",
         )
     return array
+
+
+def dequantized(arrays: Mapping[str, Array], specs: Mapping[str, TensorSpec]) -> dict[str, Array]:
+    """The outputs as the real numbers that they stand for."""
+    scaled = {key: (spec.scale, spec.zero_point or 0) for key, spec in specs.items() if spec.scale and key in arrays}
+    return {**arrays, **{key: (arrays[key].astype(FLOAT32) - zero) * scale for key, (scale, zero) in scaled.items()}}
 
 
 def _fits(actual: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:

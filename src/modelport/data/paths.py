@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,15 +24,15 @@ def as_path(place: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Open a UTF-8 file, to be read without its byte order mark and with plain line ends."""
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """Open a file, by default UTF-8, to be read without its byte order mark and with plain line ends."""
+    is_utf8 = encoding is None or codecs.lookup(encoding).name == "utf-8"
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig" if is_utf8 else encoding) as file:
             yield file
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{str(path)!r} is not UTF-8 text", remedy='Save it as UTF-8 ("CSV UTF-8" in Excel).'
-        ) from None
+    except UnicodeError:
+        remedy = 'Save it as UTF-8 ("CSV UTF-8" in Excel), or for a table give --encoding, such as cp1252.'
+        raise InputError(f"{str(path)!r} is not {'UTF-8' if is_utf8 else encoding} text", remedy=remedy) from None
 
 
 def read_text(path: Path) -> str:

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from modelport.data.randomness import randomness
+from modelport.errors import InputError, listing
+from modelport.formats.images import takes_images
 from modelport.formats.package import Package
+from modelport.formats.pixel_range import find_range
+from modelport.formats.preparation import WAVEFORM, range_text
 from modelport.graph.dtypes import STRING, name_of
 from modelport.graph.ir import UNSUPPORTED_OP, Graph, Ref, Signature, TensorSpec
 from modelport.graph.traversal import all_nodes
 from modelport.graph.weights import Weight
 from modelport.lowering.custom import CustomOp
 from modelport.runtime.options import EngineOptions
+
+_MOST_LABELS_SHOWN = 20
+_FITS = {"stretch": "stretched", "crop": "cropped to the centre", "letterbox": "letterboxed"}
 
 
 def summarize(package: Package, options: EngineOptions) -> dict[str, Any]:
@@ -26,7 +36,6 @@ def summarize(package: Package, options: EngineOptions) -> dict[str, Any]:
     }
     nodes = all_nodes(graph) if graph else ()
     ops = Counter(node.attrs["what"] if node.op == UNSUPPORTED_OP else node.op for node in nodes)
-    recipe = package.image_recipe
     return {
         "format": package.format,
         "origin": dict(package.origin),
@@ -37,11 +46,16 @@ def summarize(package: Package, options: EngineOptions) -> dict[str, Any]:
                 "inputs": {key: _describe_spec(spec) for key, spec in signature.inputs.items()},
                 "outputs": {key: _describe_spec(spec) for key, spec in signature.outputs.items()},
                 "unsupported_ops": sorted(unsupported[name]),
+                "randomness": (found := randomness(package, name, options.limits))
+                and f"{found.message}. {found.remedy}",
             }
             for name, signature in with_inferred_outputs(package, options).items()
         },
         "labels": None if package.labels is None else list(package.labels),
-        "image": recipe and {"pixel_range": list(recipe.pixel_range), "centre_crop": recipe.centre_crop},
+        "image": _describe_images(package, options),
+        "takes": package.preparation.takes,
+        "sample_rate": package.preparation.sample_rate,
+        "decode": package.preparation.decode,
         "parameters": sum(weight.size for weight in weights if weight.dtype != STRING),
         "weight_count": len(weights),
         "weight_bytes": sum(map(stored_bytes, weights)),
@@ -50,6 +64,36 @@ def summarize(package: Package, options: EngineOptions) -> dict[str, Any]:
         "unsupported_ops": dict(sorted(entry for found in unsupported.values() for entry in found.items())),
         **copy.deepcopy(dict(package.details)),
     }
+
+
+def _describe_images(package: Package, options: EngineOptions) -> dict[str, Any] | None:
+    """How a photo is prepared for the first input that plainly takes one, and why."""
+    stated = package.preparation
+    specs = (spec for signature in package.signatures.values() for spec in signature.inputs.values())
+    spec = next((s for s in specs if takes_images(s) and (stated.pixel_range or len(s.shape or ()) == 4)), None)
+    if spec is None or stated.takes or package.graph is None:
+        return None
+    try:
+        known = find_range(package, spec, options.limits, downloads=False)
+        pixel_range, reason = (np.array(known.levels).tolist(), known.reason) if known else (None, None)
+    except InputError as error:
+        pixel_range, reason = None, error.cause
+    return {"pixel_range": pixel_range, "reason": reason, "fit": stated.chosen_fit}
+
+
+def overview(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """What a summary says of the model's labels, inputs and answers, in words."""
+    if summary["labels"]:
+        yield "Labels", listing(summary["labels"], _MOST_LABELS_SHOWN)
+    if (image := summary["image"]) and image["pixel_range"]:
+        yield "Images", f"{_FITS[image['fit']]}, pixels from {range_text(image['pixel_range'])}, as {image['reason']}"
+    elif image:
+        yield "Images", f"{image['reason'] or 'nothing shows the pixel range'}: give it with --range"
+    if summary["takes"] or summary["sample_rate"]:
+        rate = f" of sound at {summary['sample_rate']:,} Hz" if summary["sample_rate"] else ""
+        yield "Takes", (summary["takes"] or WAVEFORM) + rate
+    if summary["decode"]:
+        yield "Outputs", f"decoded as {summary['decode']}"
 
 
 def list_weights(package: Package) -> list[dict[str, Any]]:

@@ -53,10 +53,14 @@ class Format:
     """The fixed names that mark a folder as a model of this format."""
     file_suffixes: ClassVar[tuple[str, ...]] = ()
     """The endings of its files. A URL that ends so is not taken for a folder."""
+    model_suffixes: ClassVar[tuple[str, ...]] = ()
+    """Those of them that a whole model in one file has."""
     archive_suffixes: ClassVar[tuple[str, ...]] = ()
     """The endings of its files that are zip archives, into which a URL may lead."""
     prefix_suffixes: ClassVar[tuple[str, ...]] = ()
     """The endings that a user leaves out, where a model is named by the prefix that its files share."""
+    inner_folders: ClassVar[tuple[str, ...]] = ()
+    """The names of folders in which a download holds the model, with the model's label files beside them."""
 
     def own_files(self, folder: Source) -> set[str]:
         """The files and folders that `--overwrite` deletes, or none unless `folder` holds one model of this format."""

@@ -1,4 +1,4 @@
-"""Makes changed copies of a package, with other weights or other input shapes."""
+"""Makes changed copies of a package, with other weights, input shapes, labels or preparation."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from modelport.errors import InputError, listing
+from modelport.formats.labels import misfit
 from modelport.formats.package import GIVEN_ARRAYS, Package
 from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import Array
@@ -19,6 +20,18 @@ def weights_package(arrays: Mapping[str, Any]) -> Package:
         raise InputError(f"a weight's name must be a str, unlike {listing(unnamed)}")
     weights = {name: Weight.of(name, cast_harmlessly(a, None, f"weight {name!r}")) for name, a in arrays.items()}
     return Package(format=GIVEN_ARRAYS, weights=weights)
+
+
+def with_choices(package: Package, labels: Sequence[str] | None = None, **preparation: Any) -> Package:
+    """`package` with the user's labels and fields of `Preparation`. What is None stays as the model has it."""
+    if labels is not None:
+        if isinstance(labels, str) or not all(isinstance(label, str) for label in labels):
+            raise InputError("labels must be a list of names")
+        outputs = [spec for signature in package.signatures.values() for spec in signature.outputs.values()]
+        if problem := misfit(len(labels), outputs):
+            raise InputError(f"the list of labels does not fit: {problem}")
+        package = replace(package, labels=list(labels))
+    return replace(package, preparation=package.preparation.overridden(**preparation))
 
 
 def replace_weights(package: Package, arrays: Mapping[str, Any]) -> Package:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from modelport.errors import FRESH_COPY, FormatError, ModelportError, UnsupportedError, closest, listing
@@ -12,7 +14,7 @@ from modelport.storage import Source, diagnose
 
 _FROM_CORE_ML = "Run it with coremltools, or open the model that it was made from."
 _FROM_NUMPY = "Open it with numpy.load."
-_MOST_FILES_EXAMINED = 50
+_MOST_FILES_EXAMINED, _MOST_FOLDERS_SEARCHED = 50, 500
 
 
 class _MagicNumber(NamedTuple):
@@ -117,9 +119,8 @@ def _explain_folder(source: Source, formats: Sequence[Format], remedy: str) -> M
     if ".npz/" in f"{place}/" or (names and all(name.endswith(".npy") for name in names)):
         return UnsupportedError(f"{place} holds NumPy arrays (.npz), not a model", place=place, remedy=_FROM_NUMPY)
     folders = store.folders()
-    examined = folders[:_MOST_FILES_EXAMINED]
-    if inner := [folder for folder in examined if any(store.exists(f"{folder}/{name}") for name in main_files)]:
-        cause = f"{place} is not itself a model, but holds some in {listing(inner)}"
+    if inner := _models_below(source, formats, main_files):
+        cause = f"{place} is not itself a model, but holds some in {listing(inner, _MOST_FILES_EXAMINED)}"
         return FormatError(cause, place=place, remedy="Name one of those.")
     suffixes = (*_OTHER_SUFFIXES, *(suffix for format in formats for suffix in format.file_suffixes))
     for name in names[:_MOST_FILES_EXAMINED]:
@@ -130,3 +131,18 @@ def _explain_folder(source: Source, formats: Sequence[Format], remedy: str) -> M
                 source.json(name)  # This raises if the file is damaged, and it may be the model's.
     held = f"it holds {listing([*names, *folders])}" if names or folders else "it is empty"
     return FormatError(f"there is no model in {place}: {held}", place=place, remedy=remedy)
+
+
+def _models_below(source: Source, formats: Sequence[Format], main_files: Sequence[str]) -> list[str]:
+    """The folders and files at any depth whose names are those of models. Only the nearest folders are searched."""
+    store, found = source.store, list[str]()
+    suffixes = tuple(suffix for format in formats for suffix in format.model_suffixes)
+    pending = list(store.folders())
+    for folder in islice(pending, _MOST_FOLDERS_SEARCHED):
+        names = [name for name in store.names(folder) or () if not posixpath.basename(name).startswith(".")]
+        if any(posixpath.basename(name) in main_files for name in names):
+            found.append(folder)
+        else:
+            found += [name for name in names if name.lower().endswith(suffixes)]
+            pending += [inner for inner in store.folders(folder) if not posixpath.basename(inner).startswith(".")]
+    return sorted(found)

@@ -10,6 +10,7 @@ from modelport.errors import ModelportError
 from modelport.formats import labels
 from modelport.formats.labels import LabelList
 from modelport.formats.package import Caution, Package
+from modelport.formats.ultralytics import with_ultralytics_preparation
 from modelport.graph.ir import Ref, TensorSpec
 from modelport.limits import Limits
 from modelport.storage import Source, diagnose
@@ -27,22 +28,24 @@ def with_labels_beside(package: Package, source: Source, names: Iterable[str] = 
     A model runs without labels, so a file that cannot be used is a warning and never an error.
     """
     for name in names:
-        if package.labels is not None:
-            break
-        place = source.store.describe(name)
+        # Only the YAML file says more than the names.
+        if package.labels is not None and (name != YAML_FILE or package.preparation.as_record()):
+            continue
+        place, before = source.store.describe(name), package
         try:
             if source.store.exists(name):
                 package = with_labels(package, _read(package, source, name), place, source.limits)
         except ModelportError as error:
             package = _cautioned(package, place, f"the class names cannot be read: {error.cause}", error.remedy)
-        if package.labels is not None:
+        if (package.labels, package.preparation) != (before.labels, before.preparation):
             package = replace(package, files=[*package.files, name])
     return package
 
 
 def with_labels(package: Package, found: LabelList, place: str, limits: Limits) -> Package:
     """`package` with the labels found at `place`, or with a warning if their number does not fit its outputs."""
-    if not found.names:
+    package = with_ultralytics_preparation(package, found.about)
+    if not found.names or package.labels is not None:
         return package
     if misfit := labels.misfit(len(found.names), _outputs(package, limits)):
         return _cautioned(package, place, f"{misfit}, so the names are not used")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from modelport.errors import FormatError, printable
@@ -21,6 +22,8 @@ class LabelList(NamedTuple):
     names: list[str]
     doubt: str = ""
     """What had to be assumed, if anything."""
+    about: Mapping[str, Any] = MappingProxyType({})
+    """The file's other fields."""
 
 
 def class_counts(signatures: Iterable[Signature]) -> set[int]:
@@ -37,7 +40,7 @@ def misfit(count: int, outputs: Collection[TensorSpec]) -> str | None:
     """
     widths = set()
     for spec in outputs:
-        if not spec.shape or spec.dtype is None or not is_float(spec.dtype):
+        if not spec.shape or spec.dtype is None or not (is_float(spec.dtype) or spec.scale):
             return None
         *leading, width = spec.shape
         # Among several outputs, a first axis above 1 may count detections.
@@ -97,4 +100,5 @@ def from_yaml(text: str, limits: Limits) -> LabelList:
     if not all(isinstance(member, yaml.ScalarNode) for member in members):
         raise FormatError("`names` must be a list of names, or a mapping to names from the numbers 0, 1, 2 and so on")
     limits.enforce("json_bytes", sum(len(member.value) for member in members), "the length of the names")
-    return LabelList([member.value for member in members])
+    about = {key.value: value.value for key, value in fields if isinstance(key.value, str)}
+    return LabelList([member.value for member in members], about=about)

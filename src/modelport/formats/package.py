@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
 from modelport.errors import ModelportError, printable
+from modelport.formats.preparation import Preparation
 from modelport.graph.ir import Graph, Signature
 from modelport.graph.weights import Weight
 from modelport.limits import Limits
@@ -62,14 +63,6 @@ class Caution(Finding):
         warnings.warn(printable(message.strip()), stacklevel=stacklevel + 1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ImageRecipe:
-    """How the tool that exported a model prepares a photo for it."""
-
-    pixel_range: tuple[float, float]
-    centre_crop: bool = False
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Package:
     """An opened model. It pickles, so only its weights may hold on to files."""
@@ -87,7 +80,7 @@ class Package:
     """What else `inspect` shows, as JSON-ready data: `layers`, `tags`, `collections`, `parameters`, `notes`, ..."""
     warnings: Sequence[Finding] = ()
     """What `check` should say although the model loads, such as where a browser computes something else."""
-    image_recipe: ImageRecipe | None = None
+    preparation: Preparation = field(default_factory=Preparation)
     native: Any = None
     """Whatever the same format's writer needs in order to lose nothing."""
     files: Sequence[str] = ()

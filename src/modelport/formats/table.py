@@ -76,6 +76,7 @@ def known_names() -> KnownNames:
         file_suffixes=tuple(suffix for format in FORMATS for suffix in format.file_suffixes),
         archive_suffixes=tuple(suffix for format in FORMATS for suffix in format.archive_suffixes),
         prefix_suffixes=tuple(suffix for format in FORMATS for suffix in format.prefix_suffixes),
+        inner_folders=tuple(folder for format in FORMATS for folder in format.inner_folders),
     )
 
 
@@ -91,12 +92,13 @@ def find_occupant(folder: Source) -> Occupant | None:
 
 def read_package(source: Source, options: ReadOptions) -> Package:
     """Open `source` as whichever format its contents show."""
+    from modelport.formats.teachable import with_teachable_preparation
     from modelport.storage.remote.store import reading_structure
 
     with _collector_paused(), reading_structure(source):
         for format in FORMATS:
             if (name := format.recognise(source)) is not None:
-                return format.read(source, name, options)
+                return with_teachable_preparation(format.read(source, name, options))
     from modelport.formats.foreign import explain
 
     raise explain(source, FORMATS)

@@ -10,6 +10,7 @@ from typing import Any
 from modelport.errors import InputError, UnsupportedError, listing
 from modelport.formats.editing import with_input_shapes
 from modelport.formats.package import Package
+from modelport.formats.pixel_range import as_recorded
 from modelport.formats.table import choose_format, find_occupant
 from modelport.graph.signatures import choose_signature
 from modelport.graph.weights import prefetch
@@ -42,6 +43,7 @@ def export(
             name = choose_signature(package.signatures, signature)
             package = replace(package, signatures={name: package.signatures[name]})
         package = with_input_shapes(package, input_shapes)
+        package = replace(package, preparation=as_recorded(package, engine_options.limits))
     is_folder = format.writes == "folder"
     with atomic_output(path, is_folder=is_folder, overwrite=overwrite, find_occupant=find_occupant) as scratch:
         prefetch(package.weights.values())

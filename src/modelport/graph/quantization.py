@@ -13,10 +13,10 @@ import numpy as np
 
 from modelport.graph.building.builder import GraphBuilder, Tensor
 from modelport.graph.dtypes import FLOAT32, INT32, Array, DType
-from modelport.graph.ir import EQUIVALENT_ATTR, FunctionRef, Graph
+from modelport.graph.ir import EQUIVALENT_ATTR, Function, FunctionRef, Graph
 
 QUANTIZE_OP, DEQUANTIZE_OP, STORED_OP = "_Quantize", "_Dequantize", "_StoredLevels"
-_QUANTIZER = "quantize_to_"
+_QUANTIZER, _DEQUANTIZER = "quantize_to_", "dequantize_from_"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Quantizer:
         def body(x: Tensor, scale: Tensor, zero_point: Tensor) -> list[Tensor]:
             return [(x.cast(FLOAT32) - zero_point.cast(FLOAT32)) * scale]
 
-        return self._call(f"dequantize_{x.dtype}", body, FunctionRef(DEQUANTIZE_OP), x, params, FLOAT32, rank)
+        return self._call(f"{_DEQUANTIZER}{x.dtype}", body, FunctionRef(DEQUANTIZE_OP), x, params, FLOAT32, rank)
 
     def stored(self, constant: Tensor, params: QuantParams, dtype: DType) -> Tensor:
         """Return a float32 constant, marked as having been dequantized from 8-bit levels."""
@@ -83,6 +83,11 @@ class Quantizer:
         has_kernel = params.axis is None and 1 in (x.dtype.itemsize, result.itemsize)
         marks: dict[str, Any] = {EQUIVALENT_ATTR: equivalent} if has_kernel else {}
         return builder.one("PartitionedCall", arguments, Tout=[result], f=self._functions[name], **marks)
+
+
+def is_conversion(function: Function) -> bool:
+    """Whether a `Quantizer` made it."""
+    return function.name.startswith((_QUANTIZER, _DEQUANTIZER))
 
 
 def rounds_activations(graph: Graph) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from modelport.errors import ModelportError, UnsupportedError
 from modelport.graph.building.facts import TensorFacts
-from modelport.graph.dtypes import Array, DType
-from modelport.graph.ir import Graph, Node, Ref, Shape
+from modelport.graph.dtypes import FLOAT32, Array, DType
+from modelport.graph.ir import Graph, Node, Ref, Shape, TensorSpec
 from modelport.graph.passes.frames import make_functional
+from modelport.graph.traversal import enforce_expansion, ordered
+from modelport.graph.weights import Weight
 from modelport.limits import Limits
 from modelport.lowering.custom import CustomOp, registered_ops
 from modelport.lowering.inference import Inference, InferredTensor
@@ -30,6 +32,36 @@ def infer_facts(
     with suppress(ModelportError):
         graph = make_functional(graph)  # Failing that, frame ops are just more ops of which nothing is known.
     return Inference(graph, limits or Limits(), BACKEND, custom_ops).facts()
+
+
+class _RecordingInference(Inference):
+    reads_weights = False
+
+    def __init__(self, graph: Graph, limits: Limits) -> None:
+        super().__init__(graph, limits, BACKEND, registered_ops)
+        self.nodes: list[Node] = []
+
+    def lower(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+        self.nodes.append(node)
+        return super().lower(node, inputs)
+
+    def constant(self, contents: Array | Weight, dtype: DType | None = None) -> Any:
+        # A local flag or axis is read, since it may decide a branch.
+        self.reads_weights = contents.dtype.kind in "biu"
+        return super().constant(contents, dtype)
+
+
+def lowered_ops(graph: Graph, inputs: Iterable[TensorSpec], fetches: Sequence[Ref], limits: Limits) -> list[Node]:
+    """The nodes that a run may reach, which leaves out branches that are never taken. A graph's faults are errors."""
+    specs = {Ref.parse(spec.name): spec for spec in inputs}
+    enforce_expansion(graph, ordered(graph.nodes, [ref.node for ref in fetches if ref not in specs], specs), limits)
+    inference = _RecordingInference(make_functional(graph, fetches, (), specs), limits)
+    feeds = {ref: inference.unknown(spec.dtype or FLOAT32, spec.shape) for ref, spec in specs.items()}
+    try:
+        inference.run(inference.graph.nodes, feeds, fetches)
+    except MissingOpError as error:
+        raise UnsupportedError(f"the op {error} is not defined") from None
+    return inference.nodes
 
 
 @dataclass(frozen=True)

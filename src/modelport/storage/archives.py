@@ -35,7 +35,9 @@ class _Member(NamedTuple):
 class ArchiveStore(Store):
     """The files in an archive, or in one folder of it."""
 
-    def __init__(self, members: Mapping[str, _Member], place: str, is_on_disk: bool) -> None:
+    def __init__(self, members: Mapping[str, _Member], place: str, is_on_disk: bool, folder: str = "") -> None:
+        self.folder = folder
+        """Where in the archive it is rooted."""
         self._members = members
         self._place = place
         self.is_on_disk = is_on_disk
@@ -65,7 +67,8 @@ class ArchiveStore(Store):
     def under(self, folder: str) -> ArchiveStore:
         prefix = f"{folder}/" if folder else ""
         members = {name[len(prefix) :]: member for name, member in self._members.items() if name.startswith(prefix)}
-        return ArchiveStore(members, posixpath.join(self._place, folder), self.is_on_disk)
+        place, within = (posixpath.join(outer, folder).removesuffix("/") for outer in (self._place, self.folder))
+        return ArchiveStore(members, place, self.is_on_disk, within)
 
     def locate(self, path: str, known: KnownNames) -> tuple[ArchiveStore, str | None]:
         """The folder and the file that `path` names. Folders that only wrap the contents may be left out."""

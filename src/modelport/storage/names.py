@@ -21,6 +21,7 @@ class KnownNames(NamedTuple):
     file_suffixes: tuple[str, ...] = ()
     archive_suffixes: tuple[str, ...] = ()
     prefix_suffixes: tuple[str, ...] = ()
+    inner_folders: tuple[str, ...] = ()
 
 
 def is_url(text: str) -> bool:

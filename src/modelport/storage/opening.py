@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import posixpath
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,6 +19,7 @@ from modelport.storage.local import FolderStore, MemoryStore
 from modelport.storage.names import KnownNames, is_http, is_url
 from modelport.storage.progress import Progress
 from modelport.storage.remote.addresses import Address
+from modelport.storage.remote.pages import read_page_address
 from modelport.storage.remote.snapshot import Snapshot
 from modelport.storage.remote.transport import AbsentError, DownloadBudget, Transport
 from modelport.storage.source import Source
@@ -78,9 +80,11 @@ def open_member(
     store.pin([name], keep=True)
     data = data or (_whole(source, name) if store.remote else StoredBytes(store, name))
     archive = open_archive(data, store.describe(name), source.limits, is_on_disk=store.is_on_disk)
-    return Source(
-        *archive.locate(path, known), source.limits, progress=source.progress, archive=replace(source, name=name)
-    )
+    inner, member = archive.locate(path, known)
+    opened = Source(inner, member, source.limits, progress=source.progress, archive=replace(source, name=name))
+    around, folder = posixpath.split(inner.folder)
+    is_inner = folder in known.inner_folders
+    return replace(opened, outer=replace(opened, store=archive.under(around), name=None)) if is_inner else opened
 
 
 class _Opener:
@@ -119,25 +123,49 @@ class _Opener:
 
             return self._local(Path(url2pathname(location.removeprefix("file://").removeprefix("localhost"))))
         if self._fetch or is_url(location):
-            return self._located(location)
+            return self._behind_page(location)
         return self._local(Path(os.path.expanduser(location)))
 
     def remote(self, address: Address, name: str | None) -> Source:
         from modelport.storage.remote.store import RemoteStore
 
-        return self._source(RemoteStore(self._transport(address), self._budget, self._progress, self._snapshot), name)
+        store = RemoteStore(self._transport(address), self._budget, self._progress, self._snapshot)
+        around, folder = Address.split(address.prefix.removesuffix(address.separator) + address.query)
+        outer = self.remote(around, None) if folder in self._known.inner_folders else None
+        return replace(self._source(store, name), outer=outer)
 
     def _source(self, store: Store, name: str | None) -> Source:
         return Source(store, name, self._limits, progress=self._progress)
 
     def _local(self, path: Path) -> Source:
         if os.path.isdir(path):
-            return self._source(FolderStore(path), None)
+            if not any(os.path.lexists(path / name) for name in self._known.main_files):
+                path = next(filter(os.path.isdir, (path / name for name in self._known.inner_folders)), path)
+            is_inner = path.name in self._known.inner_folders
+            outer = self._source(FolderStore(path.parent), None) if is_inner else None
+            return replace(self._source(FolderStore(path), None), outer=outer)
         file = next((part for part in (path, *path.parents) if os.path.isfile(part)), path)
         named = self._source(FolderStore(file.parent, file.name), file.name)
         if os.path.isfile(file) and _is_archive(named.head(file.name)):
             return self._unpacked(named, "/".join(path.parts[len(file.parts) :]))
         return named if file == path else self._source(FolderStore(path.parent, path.name), path.name)
+
+    def _behind_page(self, location: str) -> Source:
+        """Open a URL, or what its page shows, if it is one of a site for models or code."""
+        page = read_page_address(location)
+        if page is None:
+            return self._located(location)
+        first = None
+        for candidate in page.downloads if page.is_known_site else (location, *page.downloads):
+            opened = self._located(candidate)
+            if opened.archive or any(
+                map(opened.store.exists, [opened.name] if opened.name else self._known.main_files)
+            ):
+                return opened
+            first = first or opened
+        if first is None or page.is_known_site:
+            raise page.error(location)
+        return first
 
     def _located(self, location: str) -> Source:
         known = self._known

@@ -26,6 +26,8 @@ class Source:
     progress: Progress = field(default_factory=Progress)
     archive: Source | None = None
     """The source that names the archive, if `store` is the inside of one."""
+    outer: Source | None = None
+    """The folder around this one, if this is one of `KnownNames.inner_folders`."""
     _parsed: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

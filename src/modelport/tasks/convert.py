@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from modelport.data.comparison import Difference, compare, difference
-from modelport.data.inputs import as_input
+from modelport.data.inputs import as_input, dequantized
+from modelport.data.randomness import randomness
 from modelport.data.samples import candidate_inputs
 from modelport.errors import InputError, LimitError, ModelportError, UnsupportedError, listing
 from modelport.formats.base import Format
@@ -16,8 +17,7 @@ from modelport.formats.bookkeeping import without_bookkeeping
 from modelport.formats.package import Package, ReadOptions
 from modelport.formats.table import choose_format, read_package
 from modelport.formats.writing import export
-from modelport.graph.dtypes import FLOAT32, Array
-from modelport.graph.ir import TensorSpec
+from modelport.graph.dtypes import Array
 from modelport.graph.quantization import rounds_activations
 from modelport.graph.signatures import choose_signature
 from modelport.graph.weights import WeightArrays
@@ -64,7 +64,7 @@ def convert(
 
     def measure(package: Package, path: Path) -> None:
         report.written_bytes = sum(file.stat().st_size for file in path.parent.rglob("*") if file.is_file())
-        report.notes += _left_behind(package, path, format, model.options.limits)
+        report.notes += _notes(package, path, format, model.options.limits)
         if not verify:
             return
         if format.holds != "weights":
@@ -95,11 +95,14 @@ def convert(
     return report
 
 
-def _left_behind(package: Package, path: Path, format: Format, limits: Limits) -> Iterator[str]:
-    """Notes on what the source holds and the target has no place for, none of which changes a result."""
+def _notes(package: Package, path: Path, format: Format, limits: Limits) -> Iterator[str]:
+    """Notes on what the source holds and the target has no place for, and on random outputs."""
     if format.holds == "one signature" and len(package.signatures) > 1:
         others = package.signatures.keys() - {choose_signature(package.signatures, None)}
         yield f"left out, because {format.name} holds one signature (see --signature): {listing(sorted(others))}"
+    for name in package.signatures if format.holds != "weights" else ():
+        if found := randomness(package, name, limits):
+            yield f"{found.place}: {found.message}. {found.remedy}"
     yield from format.conversion_notes(package, path, limits)
 
 
@@ -136,17 +139,11 @@ def _compare_runs(
         results = runtime.run(name, feeds) if runtime else _run_copy(source, path, name, inputs)
         prefix = "" if only_one or len(source.signatures) == 1 else f"{name}/"
         outputs = source.signatures[name].outputs
-        for found in compare(_dequantized(expected, outputs), _dequantized(results, outputs)):
+        for found in compare(dequantized(expected, outputs), dequantized(results, outputs)):
             if not found.agrees and _is_random(source, name, inputs, found.name, expected[found.name]):
                 report.notes.append(f"{prefix + found.name!r} is random, so its values were not compared")
             else:
                 report.differences.append(replace(found, name=prefix + found.name))
-
-
-def _dequantized(arrays: Arrays, specs: Mapping[str, TensorSpec]) -> Arrays:
-    """The outputs as the real numbers that they stand for, so that a difference has a size."""
-    scaled = {key: (spec.scale, spec.zero_point or 0) for key, spec in specs.items() if spec.scale and key in arrays}
-    return {**arrays, **{key: (arrays[key].astype(FLOAT32) - zero) * scale for key, (scale, zero) in scaled.items()}}
 
 
 def _is_random(source: LoadedModel, signature: str, inputs: Arrays, key: str, before: Array) -> bool:

@@ -387,7 +387,7 @@ PAIRS = [
         random(2, 4, 6, 3),
     ),
 ]
-CASES.append(case("RFFT2D", input=random(2, 1, 8), fft_length=[1, 8]))
+CASES.append(graph_case("RFFT2D", lambda x: tf.abs(tf.signal.rfft2d(x, [1, 8])), x=random(2, 1, 8)))
 RANDOM = [
     case("RandomUniformInt", shape=[4000], minval=fed(-2), maxval=fed(2)),
     case("Multinomial", logits=fed(np.log([[0.1, 0.2, 0.7]]), np.float32), num_samples=4000),

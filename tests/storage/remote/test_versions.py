@@ -130,7 +130,10 @@ def test_a_validator_confirms_without_moving_bytes(validator):
 def test_without_a_validator_one_weight_moves_its_bytes_and_the_json_twice():
     with Host(OLD, "none") as site:
         modelport.load(f"{site.url}/model.json").weights["w1"]
-    assert site.sent == WEIGHTS["w1"].nbytes + 2 * len(OLD["model.json"])
+    not_found = sum(
+        len(site.answer(asked).body) for asked in site.requests if asked.name not in OLD and asked.method == "GET"
+    )
+    assert site.sent - not_found == WEIGHTS["w1"].nbytes + 2 * len(OLD["model.json"])
 
 
 def one_version(read, *versions):

@@ -17,7 +17,7 @@ class KerasFormat(Format):
 
     name = FORMAT
     title = "Keras models"
-    file_suffixes = (*HDF5_SUFFIXES, ARCHIVE_SUFFIX)
+    file_suffixes = model_suffixes = (*HDF5_SUFFIXES, ARCHIVE_SUFFIX)
     archive_suffixes = (ARCHIVE_SUFFIX,)
 
     def recognise(self, source: Source) -> str | None:

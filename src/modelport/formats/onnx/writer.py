@@ -61,6 +61,8 @@ def write(package: Package, path: Path, *, engine_options: EngineOptions, channe
         _declare(info, merged_shape(value.shape, outputs[info.name].shape if info.name in outputs else None))
     if package.labels is not None:
         model.metadata_props.add(key="labels", value=json.dumps(list(package.labels)))
+    if record := package.preparation.as_record():
+        model.metadata_props.add(key="preparation", value=json.dumps(record))
     path.write_bytes(model.SerializeToString(deterministic=True))
     try:
         onnx.checker.check_model(path, full_check=True)

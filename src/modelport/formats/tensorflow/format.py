@@ -25,6 +25,7 @@ class SavedModelFormat(Format):
     title = "SavedModels"
     main_files = (names.BINARY_FILE, names.TEXT_FILE)
     file_suffixes = (".pb", ".pbtxt")
+    inner_folders = ("model.savedmodel",)  # Teachable Machine's.
     keeps_training_ops = True
     enforces_input_shapes = False  # TensorFlow Serving's own manual sends [1.0, 2.0] to an input of [?, 1].
     writes = "folder"
@@ -81,6 +82,7 @@ class GraphDefFormat(Format):
     name = "graphdef"
     title = "GraphDefs"
     file_suffixes = (".pb", ".pbtxt")
+    model_suffixes = (".pb",)
     writes = "file"
     suffix = ".pb"
 
@@ -90,10 +92,12 @@ class GraphDefFormat(Format):
         return find_message(source, "GraphDef")
 
     def read(self, source: Source, name: str, options: ReadOptions) -> Package:
+        from modelport.formats.label_files import with_labels_beside
         from modelport.formats.tensorflow.read.frozen import read_frozen
         from modelport.formats.tensorflow.read.reader import decode_file
 
-        return read_frozen(source, name, decode_file(source, name, "GraphDef"), options)
+        package = read_frozen(source, name, decode_file(source, name, "GraphDef"), options)
+        return package if options.weights_only else with_labels_beside(package, source)
 
     def write(self, package: Package, path: Path, engine_options: EngineOptions, options: Mapping[str, Any]) -> None:
         from modelport.formats.tensorflow.write.frozen import write

@@ -34,7 +34,7 @@ ASSETS_COLLECTION = "saved_model_assets"
 VARIABLES_COLLECTION = "variables"
 TRAINABLE_COLLECTION = "trainable_variables"
 
-LABELS_COLLECTION = "modelport_labels"
+LABELS_COLLECTION, PREPARATION_COLLECTION = "modelport_labels", "modelport_preparation"
 """modelport's own: the class names."""
 METADATA_NODE = "modelport_metadata"
 """modelport's own: a string constant in a frozen graph, whose JSON gives the signatures and labels."""

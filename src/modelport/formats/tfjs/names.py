@@ -3,7 +3,7 @@
 MODEL_FILE = "model.json"
 GRAPH, LAYERS, WEIGHTS = "tfjs-graph", "tfjs-layers", "tfjs-weights"
 """The values of `model.format`."""
-LABELS_KEY = "labels"
+LABELS_KEY, PREPARATION_KEY = "labels", "modelportPreparation"
 """The key of the class names in `userDefinedMetadata`."""
 
 

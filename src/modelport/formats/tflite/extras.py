@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from modelport.formats.preparation import PixelRange
+
 
 @dataclass(frozen=True)
 class TfliteExtras:
@@ -16,3 +18,5 @@ class TfliteExtras:
     """The files that are packed behind the model: labels, vocabularies and the like."""
     labels: Sequence[str] | None
     """The labels that these files gave."""
+    pixel_range: PixelRange | None
+    """The range that the model stated."""

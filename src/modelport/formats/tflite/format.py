@@ -22,7 +22,7 @@ class TfliteFormat(Format):
 
     name = FORMAT
     title = "TFLite models"
-    file_suffixes = (*SUFFIXES, BUNDLE_SUFFIX)
+    file_suffixes = model_suffixes = (*SUFFIXES, BUNDLE_SUFFIX)
     archive_suffixes = (BUNDLE_SUFFIX,)
     writes = "file"
     suffix = SUFFIXES[0]

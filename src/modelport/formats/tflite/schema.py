@@ -19,6 +19,8 @@ from modelport.graph.dtypes import RESOURCE, STRING, VARIANT, DType, name_of
 METADATA_IDENTIFIER = b"M001"
 METADATA_ENTRY = "TFLITE_METADATA"
 """The name of the model's `Metadata` entry whose buffer holds the metadata."""
+PREPARATION_ENTRY = "modelport_preparation"
+"""An entry with the JSON of a `Preparation`, since the standard metadata has no place for most of it."""
 VERSION = 3
 
 _NUMBERS = "bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64"

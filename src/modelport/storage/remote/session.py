@@ -83,6 +83,8 @@ class HttpSession:
                 trusted = False
                 self._is_public |= is_named and _host(url) not in self._named
             with closing(self._send(method, url, headers)) as response:
+                if encoding_of(response) == "x-gzip":  # An old name, which httpx does not know.
+                    response.headers["Content-Encoding"] = "gzip"
                 if response.next_request is None:
                     yield response
                     return

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from modelport.data.randomness import randomness
 from modelport.errors import ModelportError
 from modelport.formats.package import ReadOptions, as_tags
 from modelport.formats.table import format_of, known_names, read_package
@@ -68,6 +69,7 @@ def check(
     if package.graph is not None:
         is_whole = check_edges(package.graph, findings) and is_sound
         runnable = check_ops(package, engine_options.ops, findings)
+        findings.extend(filter(None, (randomness(package, name, bounds) for name in runnable)))
         if run and is_whole:
             model = LoadedModel(package, engine_options)
             tried = [name for name in runnable if try_signature(model, name, timeout, findings)]

@@ -10,7 +10,7 @@ from modelport.errors import FormatError, InputError, UnsupportedError
 from modelport.formats.keras import names
 from modelport.formats.keras.read import finding
 from modelport.formats.keras.read.weight_files import WeightFile, read_shards, read_weight_file
-from modelport.formats.label_files import LABEL_FILES, LABELS_FILE, with_labels_beside
+from modelport.formats.label_files import LABEL_FILES, with_labels_beside
 from modelport.formats.package import Package, ReadOptions
 from modelport.storage import Source, parse_json
 from modelport.storage.diagnosis import is_zip
@@ -118,7 +118,8 @@ def _no_weights(place: str) -> FormatError:
 def _with_layers(package: Package, parts: _Parts, options: ReadOptions) -> Package:
     from modelport.formats.keras.assembly import with_assembly
     from modelport.formats.keras.read.building import build
-    from modelport.formats.keras.teachable import as_teachable_image_model, is_teachable_mobilenet
+    from modelport.formats.keras.teachable import is_teachable_mobilenet
+    from modelport.formats.teachable import as_teachable_image_model
 
     assembly = build(parts.config, parts.version, parts.weights, parts.asset, options)
     if assembly.lacks_weights and parts.weights is None:
@@ -128,13 +129,10 @@ def _with_layers(package: Package, parts: _Parts, options: ReadOptions) -> Packa
 
 
 def _with_labels(package: Package, source: Source, name: str) -> Package:
-    """Label files count where they can only be this model's. A server is asked only for Teachable Machine's."""
+    """Label files count where they can only be this model's."""
     is_in_archive = source.archive is not None and name == names.CONFIG_FILE
     home, own = (source.archive, source.archive.name or "") if source.archive and is_in_archive else (source, name)
-    if home.store.remote:
-        files = [LABELS_FILE] if package.image_recipe else []
-    else:
-        is_alone = posixpath.splitext(own)[0] in _USUAL_STEMS or len(finding.weight_files(home)) <= 1
-        files = list(LABEL_FILES) if is_alone or package.image_recipe else []
+    is_alone = posixpath.splitext(own)[0] in _USUAL_STEMS or len(finding.weight_files(home)) <= 1
+    files = LABEL_FILES if is_alone or package.preparation.pixel_range else ()
     labelled = with_labels_beside(package, home, files)
     return replace(labelled, files=package.files) if is_in_archive else labelled

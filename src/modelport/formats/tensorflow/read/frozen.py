@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from modelport.errors import FormatError, listing
 from modelport.formats.fused_ops import make_plain
 from modelport.formats.package import Package, ReadOptions
+from modelport.formats.preparation import Preparation
 from modelport.formats.tensorflow import names
 from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.read.checkpoint import open_given_weights
@@ -136,7 +137,7 @@ def _with_manifest(source: Source, name: str, graph: Graph, blank: list[str], op
     )
 
 
-def describe_model(signatures: Mapping[str, Signature], labels: Sequence[str] | None) -> dict[str, Any]:
+def describe_model(signatures: Mapping[str, Signature], package: Package) -> dict[str, Any]:
     """The metadata that a written graph carries, since a GraphDef has no place for signatures or labels."""
 
     def side(specs: Any) -> dict[str, Any]:
@@ -149,7 +150,8 @@ def describe_model(signatures: Mapping[str, Signature], labels: Sequence[str] | 
         name: {"inputs": side(s.inputs), "outputs": side(s.outputs), "method": s.method}
         for name, s in signatures.items()
     }
-    return {"signatures": described, "labels": None if labels is None else list(labels)}
+    labels, record = None if package.labels is None else list(package.labels), package.preparation.as_record()
+    return {"signatures": described, "labels": labels} | ({"preparation": record} if record else {})
 
 
 def _with_metadata(package: Package, node: Node, place: str, options: ReadOptions) -> Package:
@@ -178,4 +180,5 @@ def _with_metadata(package: Package, node: Node, place: str, options: ReadOption
         labels = None if document["labels"] is None else list(map(str, document["labels"]))
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
         raise FormatError.at(what, "does not describe this graph's signatures", "Remove that node.") from None
-    return replace(package, signatures=signatures, labels=labels)
+    preparation = Preparation.from_record(document.get("preparation"), place)
+    return replace(package, signatures=signatures, labels=labels, preparation=preparation)

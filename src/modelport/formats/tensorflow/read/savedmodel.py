@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from modelport.errors import FormatError
+from modelport.formats.label_files import with_labels_beside
 from modelport.formats.package import Package, ReadOptions
+from modelport.formats.preparation import Preparation
 from modelport.formats.tensorflow import metagraph, names
 from modelport.formats.tensorflow.companions import Companions, asset_key, open_assets
 from modelport.formats.tensorflow.extras import SavedModelExtras
@@ -21,6 +23,7 @@ from modelport.graph.ir import Node, Ref
 from modelport.graph.traversal import ordered, predecessors
 from modelport.graph.weights import Weight
 from modelport.storage import Source, Store
+from modelport.storage.jsontext import parse_json
 from modelport.storage.opening import IN_MEMORY
 
 LEAST_LISTED_ELEMENTS = 1024
@@ -64,17 +67,20 @@ def read_saved_model(source: Source, name: str, message: Message, options: ReadO
 
     collections = metagraph.read_collections(meta_graph, options.limits)
     labels = collections.pop(names.LABELS_COLLECTION, None)
+    records = collections.pop(names.PREPARATION_COLLECTION, None)
+    record = parse_json(memoryview(str(records[0]).encode()), place, options.limits) if records else None
     tags = metagraph.tag_set(meta_graph)
     own_files = bundle.files if isinstance(bundle, Bundle) and source.weights is None else []
     tag_sets = list(map(metagraph.tag_set, message.meta_graphs))
     companions = Companions(_asset_store(source), assets, keep=not options.weights_only)
     others = [other for other in tag_sets if other != tags and options.tags is None]
-    return Package(
+    package = Package(
         format="savedmodel",
         weights=stored | constant_weights(graph, is_weight, taken=stored),
         graph=graph,
         signatures=signatures,
         labels=None if labels is None else list(map(str, labels)),
+        preparation=Preparation.from_record(record, place),
         origin={"generated_by": f"TensorFlow {info.tensorflow_version}"} if info.tensorflow_version else {},
         details={
             "tags": tags,
@@ -85,6 +91,10 @@ def read_saved_model(source: Source, name: str, message: Message, options: ReadO
         native=SavedModelExtras(companions, object_graph, metagraph.own_collections(meta_graph), others),
         files=[name, *own_files, *assets],
     )
+    if options.weights_only:
+        return package
+    package = with_labels_beside(package, source)
+    return replace(with_labels_beside(package, source.outer), files=package.files) if source.outer else package
 
 
 def _is_large(tensor: Weight) -> bool:

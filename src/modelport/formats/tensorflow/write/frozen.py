@@ -41,7 +41,7 @@ def write(package: Package, path: Path, *, engine_options: EngineOptions) -> Non
     refuse(_TARGET, {what: nodes for what, nodes in obstacles.items() if nodes})
     draft = _named_by_keys(draft)
     nodes = group_initializers(draft, TABLE_INIT_NODE) if draft.graph.initializers else dict(draft.graph.nodes)
-    metadata = as_strings(json.dumps(describe_model(draft.signatures, package.labels)))
+    metadata = as_strings(json.dumps(describe_model(draft.signatures, package)))
     nodes[names.METADATA_NODE] = constant_node(names.METADATA_NODE, metadata)
     message = messages.new("GraphDef")
     encode_graph(message, replace(draft.graph, nodes=nodes), _TARGET)

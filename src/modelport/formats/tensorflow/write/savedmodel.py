@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -81,6 +82,9 @@ def write_saved_model(
     assets = meta_graph.add_assets(extras.assets() if extras else {})
     variables = meta_graph.add_saver()
     meta_graph.add_collections(collections, trained, package.labels)
+    if record := package.preparation.as_record():
+        entry = meta_graph.message.collection_def.add(key=names.PREPARATION_COLLECTION)
+        entry.value.bytes_list.value.append(json.dumps(record).encode())
     meta_graph.add_source_collections(extras.collections if extras else {}, limits)
     meta_graph.add_graph_and_signatures()
     data = serialized(saved_model, _TARGET)

@@ -20,9 +20,18 @@ from modelport.formats.label_files import (
 )
 from modelport.formats.labels import LabelList
 from modelport.formats.package import Package, ReadOptions
+from modelport.formats.preparation import Preparation
 from modelport.formats.tfjs.extras import read_extras
 from modelport.formats.tfjs.fields import expect, optional
-from modelport.formats.tfjs.names import GRAPH, LABELS_KEY, LAYERS, MODEL_FILE, WEIGHTS, usual_weight_files
+from modelport.formats.tfjs.names import (
+    GRAPH,
+    LABELS_KEY,
+    LAYERS,
+    MODEL_FILE,
+    PREPARATION_KEY,
+    WEIGHTS,
+    usual_weight_files,
+)
 from modelport.formats.tfjs.read.manifest import read_manifest
 from modelport.formats.tfjs.read.teachable import with_input_notes
 from modelport.storage import Source
@@ -49,8 +58,8 @@ def read(source: Source, name: str, options: ReadOptions) -> Package:
     package = Package(format=format, weights=manifest.weights)
     if options.weights_only:
         return replace(package, files=[name, *manifest.files])
-    # Under any other name, the model may be one of several in its folder. On a server, looking would cost requests.
-    side_names: Sequence[str] = LABEL_FILES if name == MODEL_FILE and not source.store.remote else ()
+    # Under any other name, the model may be one of several in its folder.
+    side_names: Sequence[str] = LABEL_FILES if name == MODEL_FILE else ()
     mobilenet = False
     if format == GRAPH:
         package = _with_graph(package, document, options, place)
@@ -58,10 +67,12 @@ def read(source: Source, name: str, options: ReadOptions) -> Package:
         from modelport.formats.tfjs.read.layers_model import read_layers
 
         package, javascript, mobilenet = read_layers(source, document, manifest.weights, options)
-        # Teachable Machine saves from JavaScript, so for such a model even a server is asked for its files.
-        if not side_names and (javascript or mobilenet or not source.store.remote):
-            side_names = [METADATA_FILE, LABELS_FILE] if mobilenet or name == MODEL_FILE else [METADATA_FILE]
-    embedded = LabelList(names_under(document.get("userDefinedMetadata"), LABELS_KEY))
+        if not side_names and (javascript or mobilenet or not source.store.remote):  # Teachable Machine's, renamed.
+            side_names = [METADATA_FILE, LABELS_FILE] if mobilenet else [METADATA_FILE]
+    user_metadata = document.get("userDefinedMetadata")
+    record = user_metadata.get(PREPARATION_KEY) if isinstance(user_metadata, dict) else None
+    package = replace(package, preparation=Preparation.from_record(record, place))
+    embedded = LabelList(names_under(user_metadata, LABELS_KEY))
     package = with_labels_beside(with_labels(package, embedded, place, source.limits), source, side_names)
     if source.store.remote:
         side_names = [side for side in side_names if side == METADATA_FILE or side in package.files]

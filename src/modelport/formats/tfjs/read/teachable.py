@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from modelport.formats.keras.teachable import as_teachable_image_model
 from modelport.formats.package import Package
+from modelport.formats.preparation import POSE_FEATURES, Preparation
+from modelport.formats.teachable import SOUNDS, as_teachable_image_model
 
 
 def with_input_notes(package: Package, metadata: Mapping[str, Any], mobilenet: bool) -> Package:
@@ -17,12 +18,12 @@ def with_input_notes(package: Package, metadata: Mapping[str, Any], mobilenet: b
         return package
     maker = str(metadata.get("packageName"))
     if maker.endswith("teachablemachine/pose"):
-        note = _pose_note(metadata, shapes[0])
+        note, preparation = _pose_note(metadata, shapes[0]), Preparation(takes=POSE_FEATURES)
     elif ("wordLabels" in metadata or "words" in metadata) and len(shapes[0]) == 4:
-        note = _audio_note(shapes[0])
+        note, preparation = _audio_note(shapes[0]), SOUNDS
     else:
         return as_teachable_image_model(package) if mobilenet or maker.endswith("teachablemachine/image") else package
-    return replace(package, details={**package.details, "notes": [note]})
+    return replace(package, preparation=preparation, details={**package.details, "notes": [note]})
 
 
 def _audio_note(shape: tuple[int | None, ...]) -> str:

@@ -17,7 +17,7 @@ from modelport.formats.javascript import in_javascript_order
 from modelport.formats.package import Package
 from modelport.formats.tfjs.extras import TfjsExtras
 from modelport.formats.tfjs.fields import lookup
-from modelport.formats.tfjs.names import GRAPH, LABELS_KEY, MODEL_FILE
+from modelport.formats.tfjs.names import GRAPH, LABELS_KEY, MODEL_FILE, PREPARATION_KEY
 from modelport.formats.tfjs.write.control_flow import refuse_sharing, with_stored_results
 from modelport.formats.tfjs.write.serializer import JsonSerializer, tensor_info
 from modelport.formats.tfjs.write.target import TFJS
@@ -100,9 +100,13 @@ def _translated(
 def _user_metadata(package: Package, document: dict[str, Any]) -> Any:
     """Return the source's `userDefinedMetadata` with the labels, and update the two entries that TF.js obeys."""
     given = lookup(document, _METADATA_KEY) or {}
+    ours = {LABELS_KEY: package.labels and list(package.labels), PREPARATION_KEY: package.preparation.as_record()}
+    ours = {key: value for key, value in ours.items() if value}
     if not isinstance(given, dict):
+        if ours:
+            raise UnsupportedError.at(_METADATA_KEY, "is not an object, so it has no place for labels or preparation")
         return given
-    metadata = ({} if package.labels is None else {LABELS_KEY: list(package.labels)}) | given
+    metadata = given | ours
     if package.format != GRAPH and (obeyed := [key for key in ("signature", _OUTPUT_KEYS) if given.get(key)]):
         raise UnsupportedError(
             f"{_METADATA_KEY} has {listing(obeyed)}, which TF.js would take to describe the written graph",

@@ -14,10 +14,17 @@ from modelport.formats import labels
 from modelport.formats.flatbuffer import Buffer
 from modelport.formats.label_files import with_labels
 from modelport.formats.labels import LabelList
-from modelport.formats.package import Caution, ImageRecipe, Package
+from modelport.formats.package import Caution, Package
+from modelport.formats.preparation import WAVEFORM, Preparation
 from modelport.formats.tflite.extras import TfliteExtras
 from modelport.formats.tflite.read.container import ModelEntry
-from modelport.formats.tflite.schema import METADATA_ENTRY, METADATA_IDENTIFIER, Record, metadata_schema
+from modelport.formats.tflite.schema import (
+    METADATA_ENTRY,
+    METADATA_IDENTIFIER,
+    PREPARATION_ENTRY,
+    Record,
+    metadata_schema,
+)
 from modelport.graph.dtypes import is_float
 from modelport.graph.ir import Signature, TensorSpec
 from modelport.limits import Limits
@@ -37,6 +44,8 @@ def with_metadata(
     files = _packed_files(container.appendix, place, limits)
     data = container.metadata.get(METADATA_ENTRY)
     details: dict[str, Any] = {"packed_files": list(files)}
+    if (record := container.metadata.get(PREPARATION_ENTRY)) is not None:
+        package = replace(package, preparation=Preparation.from_record(parse_json(record.data, place, limits), place))
     if data is not None:
         root = Buffer(data.data, place).root("ModelMetadata", METADATA_IDENTIFIER)
         metadata = metadata_schema().unpack("ModelMetadata", root)
@@ -44,9 +53,11 @@ def with_metadata(
         details["metadata"] = {key: text for key, text in details["metadata"].items() if text}
         if metadata["subgraph_metadata"] and described:
             package = _described(package, metadata["subgraph_metadata"][0], described, files, place, limits)
-    if package.labels is None and _ULTRALYTICS_FILE in files:
+    if _ULTRALYTICS_FILE in files:
         package = with_labels(package, _ultralytics_names(files[_ULTRALYTICS_FILE], place, limits), place, limits)
-    native = TfliteExtras(None if data is None else data.tobytes(), described, files, package.labels)
+    native = TfliteExtras(
+        None if data is None else data.tobytes(), described, files, package.labels, package.preparation.pixel_range
+    )
     return replace(package, details={**package.details, **details}, native=native)
 
 
@@ -74,9 +85,8 @@ def _described(
     normalization = {key: found for (key, _), tensor in inputs if (found := _normalization(tensor))}
     if normalization:
         package = replace(package, details={**package.details, "normalization": normalization})
-    if len(normalization) == 1:
-        ((key, found),) = normalization.items()
-        package = replace(package, image_recipe=_recipe(signature.inputs[key], found["mean"], found["std"]))
+    if not package.preparation.as_record():
+        package = replace(package, preparation=_preparation(inputs, list(normalization.values())))
     wanted = list(dict.fromkeys(_label_files(subgraph["output_tensor_metadata"])))
     wanted = wanted or list(_label_files([subgraph]))
     if len(wanted) != 1:  # With several heads, no one list names the model's classes.
@@ -115,11 +125,22 @@ def _normalization(tensor: Record) -> dict[str, list[float]] | None:
     return {"mean": mean.tolist(), "std": std.tolist()}
 
 
-def _recipe(spec: TensorSpec, mean: Sequence[float], std: Sequence[float]) -> ImageRecipe | None:
-    """An integer input takes the pixels as they are, though its metadata has a mean and a deviation too."""
-    if spec.dtype is None or not is_float(spec.dtype) or len({*zip(mean, std, strict=True)}) > 1:
-        return None
-    return ImageRecipe(pixel_range=((0 - mean[0]) / std[0], (255 - mean[0]) / std[0]))
+def _preparation(
+    inputs: Sequence[tuple[tuple[str, TensorSpec], Record]], normalizations: Sequence[dict[str, list[float]]]
+) -> Preparation:
+    for (_, spec), tensor in inputs:
+        content = tensor["content"]
+        if content and content["content_properties_type"] == "AudioProperties" and content["content_properties"]:
+            rate = content["content_properties"]["sample_rate"]
+            return Preparation(takes=WAVEFORM, sample_rate=rate if 0 < rate <= 10**6 else None)
+        found = _normalization(tensor)
+        # An integer input takes the pixels as they are, though its metadata has a mean and a deviation too.
+        if found and spec.dtype is not None and is_float(spec.dtype) and all(n == found for n in normalizations):
+            mean, std = np.array(found["mean"]), np.array(found["std"])
+            if mean.size <= 4:
+                levels = ((0 - mean) / std).tolist(), ((255 - mean) / std).tolist()
+                return Preparation(pixel_range=levels, reason="the file's metadata gives a mean and a deviation")
+    return Preparation()
 
 
 def _ultralytics_names(data: bytes, place: str, limits: Limits) -> LabelList:
@@ -129,6 +150,5 @@ def _ultralytics_names(data: bytes, place: str, limits: Limits) -> LabelList:
         return LabelList([])
     numbered = document.get("names") if isinstance(document, dict) else None
     names = [numbered.get(str(number)) for number in range(len(numbered))] if isinstance(numbered, dict) else []
-    return LabelList(
-        [name for name in names if isinstance(name, str)] if all(isinstance(n, str) for n in names) else []
-    )
+    texts = [name for name in names if isinstance(name, str)]
+    return LabelList(texts if texts == names else [], about=document if isinstance(document, dict) else {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from modelport.formats.label_files import with_labels_beside
 from modelport.formats.package import Finding, Package, ReadOptions
@@ -13,6 +14,8 @@ from modelport.formats.tflite.read.metadata import with_metadata
 from modelport.formats.tflite.read.signatures import EntryPoint, entry_points
 from modelport.formats.tflite.read.subgraphs import GraphTranslation
 from modelport.storage import Source
+
+_DETECTOR = "TFLite_Detection_PostProcess"
 
 
 def read(source: Source, name: str, options: ReadOptions) -> Package:
@@ -34,7 +37,10 @@ def read(source: Source, name: str, options: ReadOptions) -> Package:
         files=[name],
     )
     described = next((key for key, entry in entries.items() if entry.subgraph is container.subgraphs[0]), None)
-    return with_labels_beside(with_metadata(package, container, described, place, limits), source)
+    package = with_labels_beside(with_metadata(package, container, described, place, limits), source)
+    if _DETECTOR in ops and package.preparation.decode is None:
+        package = replace(package, preparation=replace(package.preparation, decode="ssd"))
+    return package
 
 
 def _origin(container: ModelEntry) -> dict[str, str]:

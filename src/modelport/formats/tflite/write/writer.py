@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from importlib.metadata import version
@@ -17,7 +18,7 @@ from modelport.formats.export.refusals import Refusals
 from modelport.formats.export.tables import with_static_tables
 from modelport.formats.export.translation import TOP_LEVEL, translate
 from modelport.formats.package import Package
-from modelport.formats.tflite.schema import METADATA_ENTRY
+from modelport.formats.tflite.schema import METADATA_ENTRY, PREPARATION_ENTRY
 from modelport.formats.tflite.write.emitter import SubgraphEmitter
 from modelport.formats.tflite.write.metadata import LINE_BREAK, describe, with_packed_files
 from modelport.formats.tflite.write.quantizing import KINDS, quantize_weights
@@ -54,6 +55,8 @@ def write(package: Package, path: Path, *, quantize: str | None = None, engine_o
         pending += [callee for callee in subgraph.callees() if callee not in pending]
     metadata, files = describe(package, *next(iter(subgraphs.items())))
     entries = {METADATA_ENTRY: metadata} if metadata else {}
+    if record := package.preparation.as_record():
+        entries[PREPARATION_ENTRY] = json.dumps(record).encode()
     path.write_bytes(with_packed_files(serialize_model(subgraphs, entries, f"modelport {version('modelport')}"), files))
 
 
