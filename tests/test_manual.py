@@ -18,7 +18,7 @@ from modelport.formats.keras.custom import registered_layers
 from modelport.lowering.custom import registered_ops
 from support.commands import EXAMPLE, SAMPLE, invoke, table_model
 from support.layer_models import library
-from support.needs import ROOT, corpus
+from support.needs import ROOT, corpus, corpus_case
 
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")])
 ONLY_PARSED = {
@@ -153,6 +153,15 @@ def test_commands_run_and_print_what_is_shown(page, variables):
             assert invoke(name, *arguments).stdout.startswith(shown), command
         else:
             main.get_command(click.Context(main), name).make_context(name, arguments)
+
+
+def test_the_readme_draws_the_pose_that_it_shows(tmp_path):
+    command, shown = next(commands(ROOT / "README.md"))
+    places = {"$MODEL": corpus_case("human-movenet-lightning").model, "pose.png": tmp_path / "pose.png"}
+    places["examples/photo.jpg"] = ROOT / "examples/photo.jpg"
+    printed = invoke(*(places.get(word, word) for word in shlex.split(command)[1:])).stdout
+    assert re.sub(r"\.\d+%", "", printed).startswith(re.sub(r"\.\d+%", "", shown))
+    assert np.abs(np.asarray(Image.open(tmp_path / "pose.png"), float) - Image.open(ROOT / "docs/pose.jpg")).mean() < 4
 
 
 def anchors(page):

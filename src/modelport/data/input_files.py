@@ -86,12 +86,16 @@ class InputReader:
 
     def thing(self, thing: ImageSource | SoundSource) -> Sample:
         """Read what `predict` is given. To a model of one string, a `str` is the text itself."""
+        if len(self.specs) != 1:
+            raise InputError(
+                f"one thing cannot feed the model's inputs, which are {listing(self.specs)}",
+                remedy="Prepare each, as with load_image, and give them to `run`.",
+            )
         is_file = isinstance(thing, str) and thing.lower().endswith(_FILE_SUFFIXES) and os.path.isfile(thing)
         if [spec.dtype for spec in self.specs.values()] == [STRING] and isinstance(thing, str | bytes) and not is_file:
             return Sample({name: self.array(name, np.array(thing, object)) for name in self.specs})
         if isinstance(thing, str | os.PathLike):
-            images = [key for key, spec in self.specs.items() if takes_images(spec)]
-            return self.read(as_path(thing), images[0] if len(images) == 1 < len(self.specs) else None)
+            return self.read(as_path(thing))
         if isinstance(thing, bytes) or hasattr(thing, "read"):
             data = thing if isinstance(thing, bytes) else thing.read()
             return self.sound(data) if self.package.preparation.sample_rate else self.picture(data)

@@ -78,3 +78,9 @@ def test_an_upscaled_picture(photo):
     _, image, _ = drawn("upscaler-default", photo, "--range", "0,255")
     assert image.size == (2 * upright.width, 2 * upright.height)
     assert np.abs(np.asarray(image.reduce(2), float) - upright).mean() < 3
+
+
+def test_a_face_from_the_object_detection_api(photo):
+    face = modelport.load(corpus_case("human-handtrack").model).predict(photo[0]).boxes[0]
+    x, y = np.add(FACE["nose"], (photo[2], 0))
+    assert x - 80 < face.left < x < face.right < x + 80 and face.top < y < face.bottom < y + 80
