@@ -35,6 +35,8 @@ from .model import load_weights as load_weights
 from .model import save_weights as save_weights
 from .tasks.check import Report as Report
 from .tasks.check import check as check
+from .tasks.diff import DiffReport as DiffReport
+from .tasks.diff import diff as diff
 from .tasks.savedmodel_builder import SavedModelBuilder as SavedModelBuilder
 
 __version__: str

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from modelport import forking
-from modelport.data.inputs import ResolvedCall, from_table, resolve_call, runnable_graph
+from modelport.data.inputs import ResolvedCall, UnknownTensorError, from_table, resolve_call, runnable_graph
 from modelport.errors import UnsupportedError, listing
 from modelport.formats.package import Package
 from modelport.graph.dtypes import Array
@@ -19,6 +19,7 @@ from modelport.runtime.options import EngineOptions
 
 if TYPE_CHECKING:
     from modelport.data.answers.interpreter import Interpreter
+    from modelport.data.extracting import TensorNames
     from modelport.data.input_files import FileOptions, InputReader
     from modelport.lowering.numpy_kernels.hash_tables import HashTable
     from modelport.runtime.engine import Engine
@@ -92,7 +93,7 @@ class LoadedModel:
         if call is None:
             if len(self._calls) >= MOST_REMEMBERED_CALLS:
                 self._calls.clear()
-            call = self._calls[key] = resolve_call(self.package, *key)
+            call = self._calls[key] = self._resolve(*key)
         arrays = call.convert(values)
         results = dict(zip(call.output_names, engine.run(call.request, arrays, timeout), strict=True))
         # The dtype of an array of objects does not say that the next one holds bytes too.
@@ -101,6 +102,30 @@ class LoadedModel:
         if as_given and has_room and (program := engine.stateless_program(call.request, arrays)):
             engine.shortcuts[form] = call.output_names, program
         return results
+
+    def _resolve(
+        self, inputs: tuple[str, ...] | None, signature: str | None, outputs: tuple[str, ...] | None
+    ) -> ResolvedCall:
+        """Functions are opened only when a name needs it. The engine stays the same, and so does its state."""
+        try:
+            return resolve_call(self.package, inputs, signature, outputs)
+        except UnknownTensorError:
+            inner = self.opened().package
+            self.engine.use_nodes(runnable_graph(inner).nodes)
+            return resolve_call(inner, inputs, signature, outputs)
+
+    def opened(self) -> LoadedModel:
+        """Return this model as it was loaded, with the tensors inside its functions at the top of its graph."""
+        from modelport.data.tensors import opened
+
+        package = self._remembered((opened,), lambda: opened(self.package, self.options.limits))
+        return self if package is self.package else LoadedModel(package, self.options, may_cache=self.may_cache)
+
+    def extract(self, inputs: TensorNames | None, outputs: TensorNames | None, signature: str | None) -> LoadedModel:
+        from modelport.data.extracting import extract
+
+        package = extract(self.current_package(), self.options, inputs, outputs, signature)
+        return LoadedModel(package, self.options, may_cache=self.may_cache and self._engine is None)
 
     def reader(self, signature: str | None, options: FileOptions, **preparation: Any) -> InputReader:
         """What makes inputs of files, for the user's `preparation`. It is kept, since it may have read the graph."""
@@ -142,8 +167,9 @@ class LoadedModel:
         """Time each node over a few runs, slowest first."""
         from modelport.runtime.profiling import profile
 
-        call = resolve_call(self.package, tuple(inputs), signature, None if outputs is None else tuple(outputs))
-        return profile(self.engine, call.request, call.convert(inputs.values()), timeout)
+        model = self.opened()
+        call = resolve_call(model.package, tuple(inputs), signature, None if outputs is None else tuple(outputs))
+        return profile(model.engine, call.request, call.convert(inputs.values()), timeout)
 
     def reset(self) -> None:
         if self._engine:

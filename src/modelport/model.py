@@ -114,6 +114,22 @@ class Model:
 
         return Model(LoadedModel(replace_weights(self._loaded.package, weights), self._loaded.options))
 
+    def extract(
+        self,
+        inputs: Sequence[str] | Mapping[str, str] | None = None,
+        outputs: Sequence[str] | Mapping[str, str] | None = None,
+        *,
+        signature: str | None = None,
+    ) -> Model:
+        """A new model whose `serving_default` runs between some of this one's tensors. This one stays.
+
+        - `inputs`: the keys, tensors or layers to start at, as a list or as `{new key: name}`. By default they are
+          those of the signature's inputs that the outputs need.
+        - `outputs`: those to end at, in the same forms. By default they are the signature's.
+        - `signature`: the signature whose keys and tensors are meant.
+        """
+        return Model(self._loaded.extract(inputs, outputs, signature))
+
     def save(
         self,
         path: PathLike,

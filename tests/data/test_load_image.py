@@ -3,16 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from PIL import Image, ImageOps
 
 import modelport
 from modelport.formats.preparation import Preparation
 from modelport.loaded import LoadedModel
 from support.commands import STRING, identity_model, table_model
-from support.graphs import graph_model
-from support.graphs import placeholder as placeholder_of
-from support.tfjs_files import node, placeholder, write_graph
+from support.tfjs_files import ints, node, placeholder, text, write_graph
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 6, 3), np.uint8)
 
@@ -160,9 +157,11 @@ def test_an_array_is_a_picture_only_as_bytes(model_of):
             pixels(array, model)
 
 
-def test_a_colour_photo_becomes_grey_for_a_graph_that_needs_it():
-    model = graph_model(lambda: tf.nn.conv2d(placeholder_of([None] * 4), np.ones((1, 1, 1, 2), "f"), 1, "SAME"))
-    np.testing.assert_allclose(pixels(PIXELS, model)[0], tf.image.rgb_to_grayscale(PIXELS.astype("f")), atol=1e-3)
+def test_a_colour_photo_becomes_grey_for_a_graph_that_needs_it(tmp_path):
+    convolution = node("y", "Conv2D", "x", "kernel", strides=ints(1, 1, 1, 1), padding=text("SAME"))
+    write_graph(tmp_path, [placeholder("x", -1, -1, -1, -1), convolution], {"kernel": np.ones((1, 1, 1, 2), "f")})
+    grey = Image.fromarray(PIXELS).convert("F")
+    np.testing.assert_allclose(pixels(PIXELS, modelport.load(tmp_path))[0, ..., 0], grey, atol=0.05)
 
 
 def test_the_image_input_is_found_among_others(tmp_path):

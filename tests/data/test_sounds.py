@@ -1,5 +1,4 @@
 import json
-import os
 import queue
 import subprocess
 from urllib.parse import unquote
@@ -58,13 +57,9 @@ def analyser_frames(samples, profile):
         if request.name == "frame":
             frames.put(json.loads(unquote(request.target.partition("?")[2])))
 
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --no-proxy-server"
-    # No name resolves, so the browser reaches nothing but this server.
-    command = [chromium(), *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    command += [f"--user-data-dir={profile}", *["--no-sandbox"] * (os.name == "posix" and os.getuid() == 0)]
     with (
         Site({"page": PAGE.encode(), "samples": samples.tobytes()}, meddle=meddle) as site,
-        subprocess.Popen([*command, f"{site.url}/page"], stderr=subprocess.DEVNULL) as browser,
+        subprocess.Popen([*chromium(profile), f"{site.url}/page"], stderr=subprocess.DEVNULL) as browser,
     ):
         try:
             return np.array([frames.get(timeout=120) for _ in range(len(samples) // 1024)])

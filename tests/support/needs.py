@@ -25,11 +25,13 @@ def node_modules():
     return NODE_MODULES
 
 
-def chromium():
-    """The browser's command."""
+def chromium(profile):
+    """The command for a headless browser. No name resolves in it, so it reaches nothing but loopback."""
     found = shutil.which("chromium") or shutil.which("chromium-browser")
     need(found, "needs Chromium")
-    return found
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --no-proxy-server"
+    command = [found, *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    return [*command, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.name == "posix" and os.getuid() == 0)]
 
 
 def corpus():

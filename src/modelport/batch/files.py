@@ -12,15 +12,11 @@ from pathlib import Path
 
 from modelport.batch.items import BatchInputs, Item
 from modelport.batch.record import LOCK_SUFFIX, RECORD_SUFFIX
-from modelport.data.images import IMAGE_SUFFIXES
-from modelport.data.input_files import ARRAY_SUFFIXES, NUMPY_SUFFIXES, InputReader, Sample
-from modelport.data.sounds import SOUND_SUFFIXES
+from modelport.data.folders import suffixes_for, walk
+from modelport.data.input_files import InputReader, Sample
 from modelport.errors import InputError
-from modelport.formats.images import takes_images
-from modelport.graph.dtypes import STRING
 
 MOST_FILES_PER_BATCH = 16
-SYSTEM_CLUTTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX"})
 _WHY_SKIPPED = {
     "files": "the model does not take their kind",
     "folders": "a link to a folder, or a folder that a pattern matches, is searched only if you name it",
@@ -29,7 +25,7 @@ _WHY_SKIPPED = {
 
 def open_files(places: Sequence[str], reader: InputReader, ignore: Path | None) -> BatchInputs:
     """Take each file that is named or matched, and those in folders that suit the model, but never `ignore`."""
-    suffixes = _suffixes(reader)
+    suffixes = suffixes_for(reader)
     places = [os.path.expanduser(place) for place in places]
     ignored = ignore.resolve() if ignore else None
 
@@ -88,25 +84,10 @@ def _contents(path: str) -> bytes:
     return b""
 
 
-def _suffixes(reader: InputReader) -> tuple[str, ...]:
-    if len(reader.specs) == 1:
-        (spec,) = reader.specs.values()
-        if spec.dtype == STRING:
-            return ("",)
-        if reader.package.preparation.sample_rate:
-            return (*SOUND_SUFFIXES, *NUMPY_SUFFIXES, *(() if takes_images(spec) else (".json",)))
-        if spec.shape is None or reader.options.size:
-            return (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
-        if takes_images(spec):
-            # Beside pictures, a JSON file is nearly always their annotations.
-            return (*IMAGE_SUFFIXES, *(NUMPY_SUFFIXES if len(spec.shape) == 4 else ARRAY_SUFFIXES))
-    return ARRAY_SUFFIXES
-
-
 def _expand(place: str) -> Iterator[tuple[str, bool]]:
     """Each file and each folder that is not searched, and whether it was asked for by name or pattern."""
     if os.path.isdir(place):
-        yield from ((path, False) for path in _walk(place))
+        yield from ((path, False) for path in walk(place))
     elif os.path.lexists(place):
         yield place, True
     elif glob.has_magic(place):
@@ -114,16 +95,3 @@ def _expand(place: str) -> Iterator[tuple[str, bool]]:
         yield from ((path, True) for path in matches if not ("**" in place and os.path.isdir(path)))
     else:
         raise InputError(f"there is no file or folder {place!r}")
-
-
-def _walk(folder: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename!r} cannot be listed: {error.strerror}")
-
-    def visible(names: list[str]) -> list[str]:
-        return sorted(name for name in names if not name.startswith(".") and name not in SYSTEM_CLUTTER)
-
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = visible(folders)
-        yield from (os.path.join(parent, name) for name in visible(files))
-        yield from filter(os.path.islink, (os.path.join(parent, name) for name in folders))

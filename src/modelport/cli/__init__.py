@@ -22,6 +22,8 @@ COMMANDS = {
     "pull": "Download a model with all its files.",
     "run": "Run a model on one input, or on a folder or table of them.",
     "convert": "Write a model as ONNX, SavedModel, TF.js or weights alone, and verify it.",
+    "diff": "Say whether two models are the same, and where they part.",
+    "view": "Show a model's graph in Netron.",
     "langid": "Identify the language of texts, with Android's lang_id.model.",
     "serve": "Serve a model over TensorFlow Serving's REST API.",
 }
@@ -89,6 +91,6 @@ def _fail(message: str) -> NoReturn:
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="modelport", message="%(package)s %(version)s")
 def main() -> None:
-    """Open, check, run and convert TF.js, SavedModel, Keras, TFLite and SAFT models without TensorFlow."""
+    """Open, check, run and convert TF.js, SavedModel, Keras, TFLite, ONNX and SAFT models without TensorFlow."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be in a script that the locale lacks.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from modelport.cli.inputs import PREPARATION_OPTIONS, preparation_options, read_arguments, read_labels, text_option
+from modelport.cli.inputs import PREPARATION_OPTIONS, preparation_options, read_given, read_labels, text_option
 from modelport.cli.options import Command, Loading, is_given, json_option, load_model, loading_options, local_path
 from modelport.cli.terminal import byte_size, note, print_json, say
 from modelport.formats.table import format_by_suffix, writable_formats
@@ -74,10 +74,18 @@ def _format_options(command: Command) -> Command:
     callback=_parse_shapes,
     help="Fix an input's shape; ? leaves a dimension free. Repeatable.",
 )
+@click.option("--from", "starts", metavar="[KEY=]TENSOR", multiple=True, help="Start at this tensor. Repeatable.")
+@click.option("--output", "ends", metavar="[KEY=]TENSOR", multiple=True, help="End at this tensor. Repeatable.")
 @_format_options
-@click.option("--input", "files", metavar="[NAME=]FILE", multiple=True, help="Verify on this input. Repeatable.")
+@click.option(
+    "--input",
+    "files",
+    metavar="[NAME=]FILE",
+    multiple=True,
+    help="Verify on this input, or on a folder of them. Repeatable.",
+)
 @text_option
-@preparation_options(may_compare=False)
+@preparation_options()
 @click.option("--verify/--no-verify", default=True, help="Compare the written model with its source. [default: verify]")
 @click.option("--overwrite", is_flag=True, help="Replace TARGET if it exists.")
 @json_option
@@ -88,6 +96,8 @@ def command(
     format: str | None,
     signature: str | None,
     input_shapes: dict[str, Any],
+    starts: Sequence[str],
+    ends: Sequence[str],
     files: Sequence[str],
     texts: Sequence[str],
     labels: Path | None,
@@ -113,13 +123,13 @@ def command(
     if format is None:
         raise click.UsageError(f"the name {target.name!r} does not say which format to write: add --to FORMAT")
     model, inputs = load_model(source, loading), None
+    if starts or ends:
+        model, signature = model.extract(_keyed(starts), _keyed(ends), signature), None
     stated = {name: options.pop(name) for name in PREPARATION_OPTIONS}
     package = with_choices(model.package, read_labels(labels, model) if labels else None, **stated)
     model = LoadedModel(package, model.options, may_cache=model.may_cache)
     if files or texts:
-        inputs = read_arguments(
-            InputReader(package, signature, FileOptions(), model.options.limits), files, texts
-        ).inputs
+        inputs = read_given(InputReader(package, signature, FileOptions(), model.options.limits), files, texts)
     report = convert(
         model,
         target,
@@ -137,7 +147,13 @@ def command(
     if as_json:
         sizes = {"source_weight_bytes": stored, "written_bytes": report.written_bytes}
         differences = [asdict(difference) for difference in report.differences]
-        verification = {"verified": verify, "runtime": report.runtime, "differences": differences}
+        verification = {
+            "verified": verify,
+            "runtime": report.runtime,
+            "differences": differences,
+            "measured_on": report.measured_on,
+            "top1_agreement": report.top1_agreement,
+        }
         print_json({"target": str(target), "format": format, **sizes, **verification})
     else:
         sizes_text = f"{byte_size(report.written_bytes)}, from {byte_size(stored)} of weights"
@@ -145,11 +161,25 @@ def command(
         say(_verdict(report) if verify else "Not verified.")
 
 
+def _keyed(arguments: Sequence[str]) -> dict[str, str] | None:
+    pairs = [(key, name or key) for key, _, name in (argument.partition("=") for argument in arguments)]
+    if len(dict(pairs)) < len(pairs):
+        raise click.UsageError("--from or --output gives one key twice")
+    return dict(pairs) or None
+
+
 def _verdict(report: ConversionReport) -> str:
+    from modelport.tasks.diff.outputs import SEEDED
+
     worst = max(report.differences, key=lambda difference: difference.relative, default=None)
     if worst is None:
         return "There was nothing to compare."
     lead = "Quantization error" if report.is_quantized else "Verified"
     where = f", in {worst.name!r} ({worst.relative:.2g} of its range)" if worst.largest else ""
     ran = f" The copy was run by {report.runtime}." if report.runtime else ""
-    return f"{lead}: the largest difference is {worst.largest:.3g}{where}.{ran}"
+    measured = f" It was measured on {report.measured_on}." if report.measured_on else ""
+    if report.is_quantized and report.measured_on == SEEDED:
+        measured += " Real inputs can give a far larger error: give a folder of them with --input."
+    elif report.is_quantized and report.top1_agreement is not None:
+        measured += f" The best class is the same for {report.top1_agreement:.1%} of the examples."
+    return f"{lead}: the largest difference is {worst.largest:.3g}{where}.{ran}{measured}"

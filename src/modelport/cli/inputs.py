@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from modelport.formats.choices import DECODERS, FITS
 
 if TYPE_CHECKING:
     from modelport.data.input_files import InputReader, Sample
+    from modelport.graph.dtypes import Array
     from modelport.loaded import LoadedModel
 
 COMPARE = "compare"
@@ -50,10 +52,10 @@ size_option = click.option(
 )
 
 
-def preparation_options(*, may_compare: bool) -> Callable[[Command], Command]:
-    """Add the options that state a model's `Preparation`, and its labels."""
-    options = (
-        click.option(
+def preparation_options(*, may_compare: bool = False, only: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Add the options that state a model's `Preparation`, and its labels, or `only` some of them."""
+    options = {
+        "pixel_range": click.option(
             "--range",
             "pixel_range",
             metavar="LOW,HIGH",
@@ -61,16 +63,28 @@ def preparation_options(*, may_compare: bool) -> Callable[[Command], Command]:
             help="The values of black and white in an image input, as in -1,1."
             + f" '{COMPARE}' shows the answer under each usual range." * may_compare,
         ),
-        click.option("--fit", type=click.Choice(FITS), help="How a photo gets the input's proportions."),
-        click.option(
+        "fit": click.option("--fit", type=click.Choice(FITS), help="How a photo gets the input's proportions."),
+        "sample_rate": click.option(
             "--sample-rate", type=click.IntRange(min=1), metavar="HZ", help="The rate at which the model takes sound."
         ),
-        click.option(
+        "decode": click.option(
             "--decode", type=click.Choice(DECODERS), metavar="NAME", help=f"The outputs' layout: {', '.join(DECODERS)}."
         ),
-        click.option("--labels", type=local_path, metavar="FILE", help="Class names, one on each line."),
+        "labels": click.option("--labels", type=local_path, metavar="FILE", help="Class names, one on each line."),
+    }
+    return lambda command: reduce(
+        lambda wrapped, name: options[name](wrapped), reversed(only or list(options)), command
     )
-    return lambda command: reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def read_given(reader: InputReader, arguments: Sequence[str], texts: Sequence[str]) -> Iterable[Mapping[str, Array]]:
+    """The runs that `--input` and `--text` stand for: one for each file without a name, or else one for them all."""
+    from modelport.tasks.diff.given import read_runs
+
+    parts = list(map(split_argument, arguments))
+    if texts or any(name or is_literal(value) for name, value in parts) or (len(parts) > 1 and len(reader.specs) > 1):
+        return read_arguments(reader, arguments, texts).runs()
+    return chain.from_iterable(read_runs(reader, Path(value).expanduser()) for _, value in parts)
 
 
 def read_labels(path: Path, model: LoadedModel) -> list[str]:

@@ -22,7 +22,7 @@ _LAID_OUT = frozenset(
     {
         *("format", "origin", "why_not_runnable", "signatures", "labels", "image", "parameters", "weight_count"),
         *("weight_bytes", "quantization", "ops", "unsupported_ops", "layers", "notes", "weights"),
-        *("takes", "sample_rate", "decode"),
+        *("takes", "sample_rate", "decode", "tensors"),
     }
 )
 
@@ -30,19 +30,25 @@ _LAID_OUT = frozenset(
 @click.command("inspect")
 @click.argument("source", metavar="MODEL")
 @click.option("--weights", "with_weights", is_flag=True, help="List every weight too.")
+@click.option("--tensors", "with_tensors", is_flag=True, help="List the inner tensors, which can be run to and cut at.")
+@click.option("--signature", "chosen", metavar="NAME", help="Whose tensors to list. [default: serving_default]")
 @json_option
 @loading_options(without=("threads",))
-def command(source: str, with_weights: bool, as_json: bool, loading: Loading) -> None:
+def command(
+    source: str, with_weights: bool, with_tensors: bool, chosen: str | None, as_json: bool, loading: Loading
+) -> None:
     """Show a model's format, inputs, outputs, layers and ops, and how to call it from Python.
 
     MODEL is a folder, a file, an archive or a URL. No weights are downloaded.
     """
-    from modelport.data.summary import list_weights
+    from modelport.data.summary import describe_tensors, list_weights
 
     model = load_model(source, loading, download=False)
     summary = model.summary()
     if with_weights:
         summary["weights"] = list_weights(model.package)
+    if with_tensors:
+        summary["tensors"] = describe_tensors(model.opened().package, model.options, chosen)
     if as_json:
         print_json(summary)
         return
@@ -51,6 +57,10 @@ def command(source: str, with_weights: bool, as_json: bool, loading: Loading) ->
         _print_signature(name, signature)
     _print_layers(summary.get("layers", ()))
     _print_weights(summary.get("weights", ()))
+    if with_tensors:
+        say()
+        rows = ((each["name"], each["op"], each["dtype"], _shape(each["shape"])) for each in summary["tensors"])
+        print_table(rows, header=("Tensor", "Op", "Type", "Shape"))
     _print_ops(summary)
     for sentence in summary.get("notes", ()):
         say()

@@ -130,6 +130,8 @@ def command(source: str, arguments: Sequence[str], loading: Loading, **options: 
     _check_usage(is_batch, options)
     # A batch keeps the cores busy with one run each, which beats sharing every run between them.
     model = load_model(source, {**loading, "threads": loading["threads"] or (1 if is_batch else None)})
+    if options["outputs"] or any("=" in argument for argument in (*arguments, *options["texts"], *options["columns"])):
+        model = model.opened()  # The names may be those of inner tensors.
     labels = read_labels(options["labels"], model) if options["labels"] else model.package.labels
     run = _run_batch if is_batch else _compare_ranges if options["pixel_range"] == COMPARE else _run_once
     run(model, arguments, {**options, "label_list": labels})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +13,18 @@ from modelport.errors import InputError, UnsupportedError, closest, listing
 from modelport.formats.package import Package
 from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import FLOAT32, Array
-from modelport.graph.ir import Graph, Ref, Signature, TensorSpec, shape_text
+from modelport.graph.ir import DEFAULT_SIGNATURE, Graph, Ref, Signature, TensorSpec, shape_text
 from modelport.graph.schemas import find_schema
 from modelport.graph.signatures import choose_signature
-from modelport.graph.traversal import ordered
+from modelport.graph.traversal import ordered, reachable
 from modelport.graph.types import typed_nodes
 from modelport.runtime.options import Request
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+
+
+class UnknownTensorError(InputError):
+    """No tensor at the top of the graph has this name."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,8 @@ def resolve_call(
     if not outputs:
         raise InputError("no outputs were asked for", remedy="Name some with outputs=.")
 
-    feeds = [find_tensor(graph, signature.inputs, name, "input") for name in inputs]
-    fetches = [find_tensor(graph, signature.outputs, name, "output") for name in outputs]
+    feeds = [find_tensor(graph, signature.inputs, name, "input", signature_name) for name in inputs]
+    fetches = [find_tensor(graph, signature.outputs, name, "output", signature_name) for name in outputs]
     if len(set(feeds)) < len(feeds):
         twins = [name for name, ref in zip(inputs, feeds, strict=True) if feeds.count(ref) > 1]
         raise InputError(f"the inputs {listing(twins)} name the same tensor", remedy="Give it once.")
@@ -84,15 +89,28 @@ def _describe(specs: Mapping[str, TensorSpec]) -> str:
     return ", ".join(f"{key!r} ({spec})" for key, spec in specs.items()) or "none"
 
 
-def find_tensor(graph: Graph, specs: Mapping[str, TensorSpec], name: str, role: str) -> Ref:
+def find_tensor(
+    graph: Graph, specs: Mapping[str, TensorSpec], name: str, role: str, signature: str | None = None
+) -> Ref:
     """The tensor that `name` means: a key of `specs`, a node's name, or `node:1`. Errors call it a `role`."""
     if name in specs:
         return Ref.parse(specs[name].name)
     ref = Ref(name) if name in graph.nodes else Ref.parse(str(name))
+    if (own := f"{signature}/{ref.node}") in graph.nodes and signature not in (None, DEFAULT_SIGNATURE):
+        ref = Ref(own, ref.output)  # See `open_calls`.
     if ref.node not in graph.nodes:
-        raise InputError(
+        bodies = (node for node in reachable(graph, graph.nodes) if graph.nodes.get(node.name) is not node)
+        if any(node.name == ref.node for node in bodies):
+            raise UnknownTensorError(f"{name!r} is inside a loop or a branch, so it has no one value to be an {role}")
+        # A layer's name is a part of the names of its nodes, of which the last is its result.
+        scoped = [
+            x.name
+            for x in ordered(graph.nodes, graph.nodes)
+            if re.search(rf"(^|/){re.escape(ref.node)}(_\d+)?/", x.name)
+        ]
+        raise UnknownTensorError(
             f"the model has no {role} {name!r}. Its {role}s are {_describe(specs)}; "
-            f"the closest node names are {closest(str(name), graph.nodes)}"
+            f"the closest node names are {listing(scoped[:-6:-1]) if scoped else closest(str(name), graph.nodes)}"
         )
     node = graph.nodes[ref.node]
     schema = find_schema(node.op)
@@ -115,6 +133,10 @@ def spec_of(graph: Graph, ref: Ref) -> TensorSpec:
     node = graph.nodes[ref.node]
     if node.op.startswith("Placeholder"):
         return TensorSpec(str(ref), node.attrs.get("dtype"), node.attrs.get("shape"))
+    if graph.onnx_header:
+        from modelport.runtime.ort.as_is import infer_types
+
+        return TensorSpec(str(ref), infer_types(graph).get(ref.node, (None, None))[0], None)
     return TensorSpec(str(ref), typed_nodes(graph.nodes, graph.schemas)[1].get(ref), None)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from modelport.data.randomness import randomness
+from modelport.data.tensors import list_tensors
 from modelport.errors import InputError, listing
 from modelport.formats.images import takes_images
 from modelport.formats.package import Package
@@ -146,6 +147,13 @@ def _describe_spec(spec: TensorSpec) -> dict[str, Any]:
         "shape": None if spec.shape is None else list(spec.shape),
         **({} if spec.scale is None else {"scale": spec.scale, "zero_point": spec.zero_point}),
     }
+
+
+def describe_tensors(package: Package, options: EngineOptions, signature: str | None) -> list[dict[str, Any]]:
+    return [
+        {"name": x.name, "op": x.op, "dtype": name_of(x.dtype), "shape": None if x.shape is None else list(x.shape)}
+        for x in list_tensors(package, options, signature)
+    ]
 
 
 def stored_bytes(weight: Weight) -> int:

@@ -26,9 +26,7 @@ class _MagicNumber(NamedTuple):
 
 _OTHER_MODELS = (
     _MagicNumber(rb"....ORTM", "an ONNX Runtime model", "Run it with onnxruntime."),
-    # Both start with a version. Core ML goes on with a message, and ONNX with its producer's name.
     _MagicNumber(rb"\x08[\x01-\x1f]\x12[\x80-\xff]*[\x00-\x7f]\x0a", "a Core ML model", _FROM_CORE_ML),
-    _MagicNumber(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", "Run it with onnxruntime."),
     _MagicNumber(rb"\x80[\x02-\x05]", "a Python pickle", "Opening a pickle runs code, so modelport never does."),
     _MagicNumber(rb"GGUF", "a GGUF model", "Run it with llama.cpp."),
     _MagicNumber(rb'....\x00{4}\{\s*"', "a safetensors file, with weights but no graph", "Open it with safetensors."),
@@ -49,7 +47,7 @@ _OTHER_LAYOUTS = {
     "tfhub_module.pb": ("a TF1 Hub module without its graph", "Download the whole module, with its saved_model.pb."),
 }
 """Each key is a file that shows what kind of folder holds it."""
-_OTHER_SUFFIXES = (".onnx", ".pkl", ".safetensors", ".gguf")
+_OTHER_SUFFIXES = (".pkl", ".safetensors", ".gguf")
 
 
 def explain(source: Source, formats: Sequence[Format]) -> ModelportError:

@@ -14,6 +14,7 @@ from modelport.formats.package import Package
 from modelport.formats.preparation import PixelRange, Preparation, range_text
 from modelport.graph.dtypes import FLOAT32, INT8, Array, is_float, name_of
 from modelport.graph.ir import Graph, Node, Ref, TensorSpec, constant_node, resource_name
+from modelport.graph.onnx_nodes import plain_op
 from modelport.graph.traversal import ordered
 from modelport.graph.weights import Weight, prefetch
 from modelport.limits import Limits
@@ -119,21 +120,22 @@ class _PixelWalk:
 
     def _affine(self, node: Node, source: str) -> tuple[Array, Array] | None:
         """Return the factor and the offset that `node` applies to `source`, if that is all it does."""
+        op = plain_op(node)
         one, zero, leads = np.ones(1), np.zeros(1), node.inputs[0].node == source
-        if node.op in _KEEPING or (node.op == "IdentityN" and len(node.inputs) == 1):
+        if op in _KEEPING or (op == "IdentityN" and len(node.inputs) == 1):
             return one, zero
-        if node.op.startswith("FusedBatchNorm") and not node.attrs.get("is_training", True):
+        if op.startswith("FusedBatchNorm") and not node.attrs.get("is_training", True):
             mean = self._constant(node.inputs[3])
             return None if mean is None or not _recognised(one, -mean) else (one, -mean)
-        if node.op not in ("Add", "AddV2", "BiasAdd", "Div", "Mul", "RealDiv", "Sub") or len(node.inputs) != 2:
+        if op not in ("Add", "AddV2", "BiasAdd", "Div", "Mul", "RealDiv", "Sub") or len(node.inputs) != 2:
             return None
         if (value := self._constant(node.inputs[leads])) is None:
             return None
-        if node.op in ("Div", "RealDiv"):
+        if op in ("Div", "RealDiv"):
             return (1 / value, zero) if leads and value.all() else None
-        if node.op == "Sub":
+        if op == "Sub":
             return (one, -value) if leads else (-one, value)
-        return (value, zero) if node.op == "Mul" else (one, value)
+        return (value, zero) if op == "Mul" else (one, value)
 
     def _constant(self, ref: Ref) -> Array | None:
         """Return the few numbers that a tensor holds in every run. They may be computed from small weights."""

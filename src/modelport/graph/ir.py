@@ -22,6 +22,7 @@ Shape: TypeAlias = tuple[int | None, ...] | None
 DEFAULT_SIGNATURE = "serving_default"
 PREDICT_METHOD = "tensorflow/serving/predict"
 
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 BRANCH_OPS = frozenset({"If", "StatelessIf"})
 CASE_OPS = frozenset({"Case", "StatelessCase"})
 LOOP_OPS = frozenset({"While", "StatelessWhile"})
@@ -101,6 +102,8 @@ class Graph:
     """The model's own files as uint8 vectors, by the name that its string constants hold. Ops read no others."""
     schemas: Mapping[str, OpSchema] = field(default_factory=dict)
     """What the file says of ops that TensorFlow's registry lacks."""
+    onnx_header: bytes = b""
+    """For a graph that was read from ONNX (see `onnx_nodes.py`), the serialized model without its graph."""
 
 
 @dataclass(frozen=True)

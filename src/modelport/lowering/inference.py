@@ -28,6 +28,8 @@ class InferredTensor:
     dtype: DType
     shape: Shape
     const: Array | None = None
+    is_tensor: bool = True
+    """False for what only has a tensor's type, such as the flow of a TensorArray."""
 
 
 class Inference(Lowering):
@@ -79,4 +81,6 @@ class Inference(Lowering):
             value = self.contents(found)
             if isinstance(value, Value | Complex):
                 facts[ref] = InferredTensor(value.dtype, value.shape, value.const if isinstance(value, Value) else None)
+            elif value is not None and ref in facts:
+                facts[ref] = InferredTensor(facts[ref].dtype, None, is_tensor=False)
         return facts

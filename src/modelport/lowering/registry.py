@@ -22,6 +22,7 @@ import numpy as np
 
 from modelport.errors import FormatError, UnsupportedError, listing, printable
 from modelport.graph.ir import UNSUPPORTED_OP, Graph, Node, Ref
+from modelport.graph.onnx_nodes import is_onnx
 from modelport.graph.passes.frames import FRAME_OPS
 from modelport.graph.schemas import find_schema
 from modelport.graph.traits import refusal
@@ -130,6 +131,8 @@ def unsupported_among(nodes: Iterable[Node], custom_ops: Collection[str]) -> dic
     for node in nodes:
         if node.op == UNSUPPORTED_OP:
             found.setdefault(node.attrs["what"], node.attrs["remedy"])
+        elif is_onnx(node):  # Only ONNX Runtime knows, when it starts.
+            continue
         elif node.op not in builtin_ops() and node.op not in custom_ops and node.op not in FRAME_OPS:
             remedy = f"Define it with @modelport.register_op({node.op!r})."
             found.setdefault(node.op, f"Node {node.name!r} uses it. {refusal(node.op) or remedy}")

@@ -10,7 +10,8 @@ import numpy as np
 
 from modelport.errors import FormatError, InputError, ModelportError, UnsupportedError
 from modelport.graph.dtypes import Array, DType
-from modelport.graph.ir import EQUIVALENT_ATTR, KEEPS_REFS_ATTR, FunctionRef, Graph, Node, Ref, Shape
+from modelport.graph.ir import CALL_OPS, EQUIVALENT_ATTR, KEEPS_REFS_ATTR, FunctionRef, Graph, Node, Ref, Shape
+from modelport.graph.passes.opening import short_name
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import assignments_last, ordered
 from modelport.graph.weights import Weight
@@ -57,6 +58,8 @@ class Lowering(LoweringContext):
         self._arrays: dict[Weight, Array] = {}
         self._custom_ops = custom_ops or {}
         self._depth = 0
+        self._scope = ""
+        """What `open_calls` would put before the names of the nodes that are being lowered."""
         self._lowered = 0
 
     def __del__(self) -> None:
@@ -131,10 +134,13 @@ class Lowering(LoweringContext):
         feeds = {Ref(name): argument for name, argument in zip(function.inputs, arguments, strict=True)}
         targets = [name for name in function.control_outputs if Ref(name) not in feeds]
         self._depth += 1
+        outer = self._scope
+        self._scope = short_name(f"{self.builder.origin}/") if self.builder.origin_op in CALL_OPS else ""
         try:
             return self.run(function.nodes, feeds, function.outputs, targets)
         finally:
             self._depth -= 1
+            self._scope = outer
 
     def lower(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
         """The flat outputs of one node. An error gains the node's name."""
@@ -142,15 +148,15 @@ class Lowering(LoweringContext):
         self._lowered += 1
         b.limits.enforce("expanded_nodes", self._lowered, "the nodes after expanding every call")
         outer = b.node, b.origin, b.origin_op
-        b.node, b.origin, b.origin_op = node, node.name, node.op
+        b.node, b.origin, b.origin_op = node, (name := self._scope + node.name), node.op
         try:
             result = self._now_or_later(node, inputs)
         except ModelportError as error:
-            raise _placed(error, node, inputs) from error.__cause__
+            raise _placed(error, name, node.op, inputs) from error.__cause__
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             # Op functions trust the schema's promises, which a damaged file need not keep.
             problem = f"its inputs or attributes are malformed ({type(error).__name__}: {error})"
-            raise _placed(FormatError(problem), node, inputs) from error
+            raise _placed(FormatError(problem), name, node.op, inputs) from error
         finally:
             b.node, b.origin, b.origin_op = outer
         return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
@@ -205,13 +211,13 @@ def _is_compact(contents: Array | Weight) -> bool:
     return contents.size > 1 and not any(contents.strides)
 
 
-def _placed(error: ModelportError, node: Node, inputs: Sequence[Any]) -> ModelportError:
-    """Return `error` as having happened in `node`, unless it has a place already, such as a node in a function."""
+def _placed(error: ModelportError, name: str, op: str, inputs: Sequence[Any]) -> ModelportError:
+    """Return `error` as having happened in this node, unless it has a place already, such as a node in a function."""
     if error.place:
         return error
     tensors = ", ".join([repr(value) for value in inputs if isinstance(value, Value)][:8])
     if tensors and isinstance(error, InputError):
         error = InputError(f"{error.cause.rstrip('.')}. Its inputs are {tensors}.", remedy=error.remedy)
-    placed = error.within(f"node {node.name!r} ({node.op})")
-    placed.place = f"node {node.name!r}"
+    placed = error.within(f"node {name!r} ({op})")
+    placed.place = f"node {name!r}"
     return placed

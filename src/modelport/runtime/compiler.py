@@ -6,23 +6,20 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
 
 from modelport.graph.dtypes import Array
 from modelport.optimizer.loops import is_brief
 from modelport.runtime.cache import CacheEntry
 from modelport.runtime.options import EngineOptions
 from modelport.runtime.ort.session import RunControl, Session, SessionSpec
+from modelport.runtime.ort.sharing import shared_tensor
 from modelport.runtime.program import Program
 from modelport.runtime.stages import Plan, Run, needs_python
 from modelport.runtime.strings import StringPool
 from modelport.runtime.tracing import Trace
 from modelport.steps.folding import RANDOM_OPS
-from modelport.steps.serializer import OnnxSerializer, element_type
+from modelport.steps.serializer import OnnxSerializer
 from modelport.steps.values import HOST, Block, Value, join_complex
-
-_LEAST_SHARED_BYTES = 1 << 14
-"""Larger constants bypass protobuf, which would copy them twice and stops at 2 GB."""
 
 
 def as_entry(trace: Trace, options: EngineOptions) -> CacheEntry | None:
@@ -83,17 +80,7 @@ def _may_fold(fixed: set[Value], options: EngineOptions) -> bool:
 
 def _session_spec(block: Block, strings: StringPool, may_fold: bool) -> SessionSpec:
     weights: dict[str, Array] = {}
-
-    def place(name: str, array: Array) -> onnx.TensorProto | None:
-        if array.nbytes < _LEAST_SHARED_BYTES or array.dtype.kind not in "biuf":
-            return None
-        weights[name] = np.require(array, requirements=["C", "A"])
-        tensor = onnx.TensorProto(name=name, data_type=element_type(array.dtype), dims=array.shape)
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value="in-memory")
-        return tensor
-
-    serializer = OnnxSerializer(strings.handles, place)
+    serializer = OnnxSerializer(strings.handles, lambda name, array: shared_tensor(name, array, weights))
     inputs, outputs = ([f"{s}{i}" for i in range(len(v))] for s, v in (("x", block.inputs), ("y", block.outputs)))
     model = serializer.model(block, inputs, outputs).SerializeToString()
     places = [(step.origin, step.complaint) for step in serializer.steps]

@@ -12,8 +12,8 @@ import numpy as np
 
 from modelport import forking
 from modelport.errors import InputError, UnsupportedError
-from modelport.graph.dtypes import Array
-from modelport.graph.ir import Graph, resource_name
+from modelport.graph.dtypes import Array, DType
+from modelport.graph.ir import Graph, Node, resource_name
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import all_nodes, reachable
 from modelport.graph.weights import Weight
@@ -62,6 +62,8 @@ class Engine:
         """Of the variables that some request assigns, so that no run reads them from the files again."""
         self.stateful = False
         self._variants: dict[tuple[Request, tuple[str, ...]], Variants] = {}
+        self._whole_programs: dict[tuple[Request, tuple[DType, ...]], Program] = {}
+        """For a graph of ONNX nodes, which take any shapes."""
         self._digests: dict[tuple[Graph, Request], str] = {}
         self.shortcuts: dict[Any, tuple[tuple[str, ...], Program]] = {}
         """Programs that the owner calls directly, while `takes_shortcuts` holds. They are dropped with the others."""
@@ -155,6 +157,12 @@ class Engine:
                 self._failed, self._uninitialized = {}, {}
         self._registered_ops = now
 
+    def use_nodes(self, nodes: Mapping[str, Node]) -> None:
+        """Go on with these top-level nodes, which must compute the same under every name that the graph has now."""
+        with self._state_lock, self._compiling:
+            is_untouched, self._source = self.graph is self._source, replace(self._source, nodes=nodes)
+            self.graph = self._source if is_untouched else replace(self.graph, nodes=nodes)
+
     def _drop_programs(self) -> None:
         self._variants.clear()
         self.shortcuts.clear()
@@ -237,6 +245,8 @@ class Engine:
             raise copy(self._uninitialized[min(spoiled)])  # The one that is kept must gain no traceback.
 
     def _program(self, request: Request, variables: tuple[str, ...], arrays: Sequence[Array]) -> Program:
+        if self.graph.onnx_header:
+            return self._as_is(request, tuple(array.dtype for array in arrays))
         variants = self._variants.get((request, variables))
         if variants is not None and (program := variants.exact.get(key_of(arrays))):
             return program
@@ -245,6 +255,14 @@ class Engine:
                 most_exact = 1 if self._weight_bytes > _LARGE_MODEL_BYTES else MOST_EXACT
                 self._variants[request, variables] = Variants(most_exact)
             return self._variants[request, variables].program(arrays, partial(self._build, request, variables))
+
+    def _as_is(self, request: Request, dtypes: tuple[DType, ...]) -> Program:
+        with self._compiling:
+            if (request, dtypes) not in self._whole_programs:
+                from modelport.runtime.ort.as_is import compile_as_is
+
+                self._whole_programs[request, dtypes] = compile_as_is(self.graph, request, dtypes, self.options)
+            return self._whole_programs[request, dtypes]
 
     def _build(self, request: Request, variables: tuple[str, ...], feeds: Sequence[Feed], deferring: bool) -> Program:
         program = self.compile(request, feeds, variables, deferring=deferring)

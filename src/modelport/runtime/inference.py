@@ -18,6 +18,7 @@ from modelport.limits import Limits
 from modelport.lowering.custom import CustomOp, registered_ops
 from modelport.lowering.inference import Inference, InferredTensor
 from modelport.lowering.walk import MissingOpError
+from modelport.runtime.ort.as_is import infer_types
 from modelport.runtime.ort.backend import BACKEND
 from modelport.steps.values import NotKnownError, Value
 
@@ -29,6 +30,8 @@ def infer_facts(
 
     Tensors inside TF1 loops and conditionals, and those of unknown type, have no entry.
     """
+    if graph.onnx_header:
+        return {Ref(name): InferredTensor(*fact) for name, fact in infer_types(graph).items()}
     with suppress(ModelportError):
         graph = make_functional(graph)  # Failing that, frame ops are just more ops of which nothing is known.
     return Inference(graph, limits or Limits(), BACKEND, custom_ops).facts()

@@ -13,6 +13,7 @@ from modelport.graph.dtypes import Array
 from modelport.runtime.compiler import in_stages
 from modelport.runtime.engine import Engine
 from modelport.runtime.options import Request
+from modelport.runtime.ort.as_is import compile_as_is
 from modelport.runtime.ort.passes import optimize_for_session
 from modelport.runtime.program import Program
 from modelport.runtime.variants import Feed, Variants, taking_all_inputs
@@ -46,7 +47,10 @@ def profile(engine: Engine, request: Request, arrays: Sequence[Array], timeout: 
                     step.function = _timed(step.function, samples[step.origin, HOST, step])
             return taking_all_inputs(in_stages(trace, engine.options, scratch), feeds, len(feeds))
 
-        program = Variants(most_exact=1).program(arrays, build)
+        if engine.graph.onnx_header:
+            program = compile_as_is(engine.graph, request, [x.dtype for x in arrays], engine.options, scratch)
+        else:
+            program = Variants(most_exact=1).program(arrays, build)
         for _ in range(RUNS):
             program.run(arrays, timeout)
         for session in program.sessions:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from modelport.data.comparison import Difference, compare, difference
+from modelport.data.comparison import TOLERANCE, Difference, difference
 from modelport.data.inputs import as_input, dequantized
 from modelport.data.randomness import randomness
-from modelport.data.samples import candidate_inputs
-from modelport.errors import InputError, LimitError, ModelportError, UnsupportedError, listing
+from modelport.errors import ModelportError, UnsupportedError, listing
 from modelport.formats.base import Format
 from modelport.formats.bookkeeping import without_bookkeeping
 from modelport.formats.package import Package, ReadOptions
 from modelport.formats.table import choose_format, read_package
-from modelport.formats.writing import export
-from modelport.graph.dtypes import Array
+from modelport.formats.writing import export, require_loadable
 from modelport.graph.quantization import rounds_activations
 from modelport.graph.signatures import choose_signature
 from modelport.graph.weights import WeightArrays
@@ -25,11 +25,19 @@ from modelport.limits import Limits
 from modelport.loaded import LoadedModel
 from modelport.model import load, unwrap
 from modelport.storage import open_source
-from modelport.tasks.trial import trial_run
+from modelport.tasks.diff.models import trace
+from modelport.tasks.diff.outputs import (
+    SEEDED,
+    Arrays,
+    Measurement,
+    given_text,
+    measure,
+    named_differences,
+    seeded_inputs,
+)
+from modelport.tasks.diff.pairing import Pairing
 
 _REAL_INPUTS = "Give real inputs with --input, or skip the check with --no-verify."
-
-Arrays = Mapping[str, Array]
 
 
 @dataclass
@@ -41,6 +49,8 @@ class ConversionReport:
     notes: list[str] = field(default_factory=list)
     runtime: str | None = None
     """What ran the copy, if anything did."""
+    measured_on: str = ""
+    top1_agreement: float | None = None
     is_quantized: bool = False
     """Whether the copy's weights are rounded, or both models' activations. Differences are then only reported."""
 
@@ -55,31 +65,24 @@ def convert(
     overwrite: bool,
     options: Mapping[str, Any],
     verify: bool,
-    inputs: Arrays | None,
+    inputs: Iterable[Arrays] | None,
 ) -> ConversionReport:
     """Write `model` to `target`. With `verify`, a copy that differs from its source is discarded."""
     format, graph = choose_format(target, format_name), model.package.graph
     rounds = graph is not None and format.holds != "weights" and rounds_activations(graph)
     report = ConversionReport(is_quantized=bool(options.get("quantize")) or rounds)
 
-    def measure(package: Package, path: Path) -> None:
+    def examine(package: Package, path: Path) -> None:
         report.written_bytes = sum(file.stat().st_size for file in path.parent.rglob("*") if file.is_file())
         report.notes += _notes(package, path, format, model.options.limits)
         if not verify:
+            require_loadable(path, format, model.options.limits)
             return
         if format.holds != "weights":
             _compare_runs(LoadedModel(package, model.options), path, format, options, inputs, report)
         else:
             report.differences += _compare_weights(package, path, format, model.options.limits)
-        for found in report.differences:
-            # Quantization is meant to change numbers, but not shapes, nor numbers into NaN.
-            if not (found.agrees or (found.is_measurable and report.is_quantized)):
-                raise ModelportError(
-                    f"the written model differs from its source, so it was discarded: {found.name!r} is off by "
-                    f"{found.largest:.3g}, and {found.allowed:.3g} is allowed",
-                    place=repr(found.name),
-                    remedy=f"Sample inputs can cause this in a model that ranks or thresholds. {_REAL_INPUTS}",
-                )
+            _require_agreement(report, lambda: "")
 
     export(
         model.current_package(),
@@ -90,7 +93,7 @@ def convert(
         overwrite,
         options,
         model.options,
-        measure,
+        examine,
     )
     return report
 
@@ -124,53 +127,65 @@ def _compare_runs(
     path: Path,
     format: Format,
     options: Mapping[str, Any],
-    given: Arrays | None,
+    given: Iterable[Arrays] | None,
     report: ConversionReport,
 ) -> None:
     only_one = given is not None or format.holds == "one signature"
+    runtime = format.target_runtime(source.package, path, options)
+    report.runtime = runtime.name if runtime else "modelport"
+    open_copy = cache(lambda: LoadedModel(unwrap(load(path, limits=source.options.limits)).package, source.options))
+
+    def run_copy(name: str, inputs: Arrays) -> Arrays:
+        signature = source.signatures[name]
+        if runtime:
+            feeds = {key: as_input(key, spec, inputs[key]) for key, spec in signature.inputs.items() if key in inputs}
+            results = runtime.run(name, feeds)
+        else:
+            (copy := open_copy()).reset()
+            results = copy.run(inputs, name if name in copy.signatures else None, list(signature.outputs))
+        return dequantized(
+            {key: results[key] for key in signature.outputs}, source.package.preparation.with_scales(signature.outputs)
+        )
+
+    same_classes = []
     for name in [choose_signature(source.signatures, None)] if only_one else source.signatures:
         if not source.signatures[name].outputs:
             continue
-        inputs, expected = _first_run(source, name, given)
-        specs = source.signatures[name].inputs
-        feeds = {key: as_input(key, spec, inputs[key]) for key, spec in specs.items() if key in inputs}
-        runtime = format.target_runtime(source.package, path, options)
-        report.runtime = runtime.name if runtime else "modelport"
-        results = runtime.run(name, feeds) if runtime else _run_copy(source, path, name, inputs)
+        found = measure(source, name, _runs(source, name, given), partial(run_copy, name), TOLERANCE)
         prefix = "" if only_one or len(source.signatures) == 1 else f"{name}/"
-        outputs = source.signatures[name].outputs
-        for found in compare(dequantized(expected, outputs), dequantized(results, outputs)):
-            if not found.agrees and _is_random(source, name, inputs, found.name, expected[found.name]):
-                report.notes.append(f"{prefix + found.name!r} is random, so its values were not compared")
-            else:
-                report.differences.append(replace(found, name=prefix + found.name))
+        report.differences += named_differences(found, prefix)
+        report.notes += (f"{prefix + key!r} is random, so its values were not compared" for key in sorted(found.random))
+        report.measured_on = SEEDED if given is None else given_text(found)
+        same_classes += found.same_classes
+        _require_agreement(report, partial(_where_they_part, source, open_copy, name, found))
+    report.top1_agreement = sum(same_classes) / len(same_classes) if same_classes else None
 
 
-def _is_random(source: LoadedModel, signature: str, inputs: Arrays, key: str, before: Array) -> bool:
-    """Whether an output changes between runs. Two are made, in case each new engine starts from the same seed."""
-    again = LoadedModel(source.package, source.options)
-    for _ in range(2):
-        again.reset()
-        if not difference(key, before, again.run(inputs, signature)[key], 0).agrees:
-            return True
-    return False
-
-
-def _first_run(source: LoadedModel, name: str, given: Arrays | None) -> tuple[Arrays, Arrays]:
-    """Inputs that the signature takes, and the source's outputs for them."""
-    samples = candidate_inputs(source.graph, source.signatures[name], varied=True)
-    trial = trial_run(source, name, samples if given is None else [given])
-    if (error := trial.error) is None:
-        return trial.inputs, trial.outputs
-    if isinstance(error, UnsupportedError):
+def _runs(source: LoadedModel, name: str, given: Iterable[Arrays] | None) -> Iterable[Arrays]:
+    try:
+        return [seeded_inputs(source, name, source.signatures[name], _REAL_INPUTS)] if given is None else given
+    except UnsupportedError as error:
         remedy = f"{error.remedy} The result cannot be verified; --no-verify writes it anyway."
-        raise UnsupportedError(error.cause, place=error.place, remedy=remedy.lstrip())
-    if given is None and isinstance(error, InputError | LimitError):
-        symptom = f"takes none of the sample inputs that were to verify it ({error.cause})"
-        raise InputError.at(f"signature {name!r}", symptom, _REAL_INPUTS)
-    raise error
+        raise UnsupportedError(error.cause, place=error.place, remedy=remedy.lstrip()) from None
 
 
-def _run_copy(source: LoadedModel, path: Path, name: str, inputs: Arrays) -> Arrays:
-    copy = LoadedModel(unwrap(load(path, limits=source.options.limits)).package, source.options)
-    return copy.run(inputs, name if name in copy.signatures else None, list(source.signatures[name].outputs))
+def _require_agreement(report: ConversionReport, locate: Callable[[], str]) -> None:
+    for found in report.differences:
+        # Quantization is meant to change numbers, but not shapes, nor numbers into NaN.
+        if not (found.agrees or (found.is_measurable and report.is_quantized)):
+            raise ModelportError(
+                f"the written model differs from its source, so it was discarded: {found.name!r} is off by "
+                f"{found.largest:.3g}, and {found.allowed:.3g} is allowed{locate()}",
+                place=repr(found.name),
+                remedy=f"Sample inputs can cause this in a model that ranks or thresholds. {_REAL_INPUTS}",
+            )
+
+
+def _where_they_part(source: LoadedModel, open_copy: Callable[[], LoadedModel], name: str, found: Measurement) -> str:
+    with suppress(ModelportError):  # The mismatch is the error to report.
+        copy = open_copy().opened()
+        names = name, choose_signature(copy.signatures, name if name in copy.signatures else None)
+        pairing = Pairing(source.signatures[name], copy.signatures[names[1]])
+        if first := trace(source.opened(), copy, names, pairing, found, TOLERANCE)[1]:
+            return f". They part at {first.name!r} ({first.op})"
+    return ""

@@ -67,6 +67,8 @@ class SavedModelBuilder:
         )
         if self._base.graph is None:
             raise UnsupportedError(f"no SavedModel can be built from this model: {self._base.why_not_runnable}")
+        if self._base.graph.onnx_header:
+            raise UnsupportedError("no SavedModel can be built from an ONNX model, which only runs as it is")
         self._loaded: Graph = self._base.graph
         self._limits = Limits() if model is None else unwrap(model).options.limits
         self._facts: dict[Ref, InferredTensor] | None = None

@@ -9,6 +9,7 @@ import numpy as np
 
 from modelport.graph.dtypes import STRING, Array, is_float
 from modelport.graph.ir import FunctionRef, Graph, Node, Ref
+from modelport.graph.onnx_nodes import plain_op
 from modelport.graph.quantization import is_conversion
 
 _SUM_TOLERANCE = 1e-2
@@ -81,13 +82,13 @@ def last_activation(graph: Graph, ref: Ref) -> str | None:
     """Return "ArgMax", "Sigmoid" or "Softmax" if the tensor is that op's result, perhaps reshaped or quantized."""
     nodes: Mapping[str, Node] = graph.nodes
     for _ in range(_MOST_STEPS_BACK):
-        if (node := nodes.get(ref.node)) is None or node.op in ("ArgMax", "Sigmoid", "Softmax"):
-            return node.op if node else None
+        if (node := nodes.get(ref.node)) is None or plain_op(node) in ("ArgMax", "Sigmoid", "Softmax"):
+            return plain_op(node) if node else None
         callee = node.attrs.get("f")
         function = graph.functions.get(callee.name) if isinstance(callee, FunctionRef) else None
         if function and not is_conversion(function) and ref.output < len(function.outputs):
             nodes, ref = function.nodes, function.outputs[ref.output]
-        elif (function or node.op in _PASSING) and ref.output < len(node.inputs):
+        elif (function or plain_op(node) in _PASSING) and ref.output < len(node.inputs):
             ref = node.inputs[ref.output]
         else:
             break

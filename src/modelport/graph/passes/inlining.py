@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from modelport.errors import FormatError
 from modelport.graph.building.names import Names
-from modelport.graph.ir import Function, Graph, Node, Ref, resource_name
+from modelport.graph.ir import CALL_OPS, Function, Graph, Node, Ref, resource_name
 from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import called_functions, enforce_expansion
 from modelport.limits import Limits
-
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def inline_calls(graph: Graph, limits: Limits) -> Graph:
@@ -21,22 +19,31 @@ def inline_calls(graph: Graph, limits: Limits) -> Graph:
     A call's name lives on as an IdentityN (or NoOp) of its results, but users read those directly.
     """
     enforce_expansion(graph, graph.nodes.values(), limits)
-    nodes = _inlined(graph.nodes, graph.functions, limits)
+    nodes = inlined_nodes(graph.nodes, graph.functions, limits)
     functions: dict[str, Function] = {}
     pending = list(nodes.values())
     for node in pending:
         for name in called_functions(node):
             if name not in functions and name in graph.functions:
                 function = graph.functions[name]
-                functions[name] = replace(function, nodes=_inlined(function.nodes, graph.functions, limits))
+                functions[name] = replace(function, nodes=inlined_nodes(function.nodes, graph.functions, limits))
                 pending += functions[name].nodes.values()
     return replace(graph, nodes=nodes, functions=functions)
 
 
-def _inlined(nodes: Mapping[str, Node], functions: Mapping[str, Function], limits: Limits) -> dict[str, Node]:
+def inlined_nodes(
+    nodes: Mapping[str, Node],
+    functions: Mapping[str, Function],
+    limits: Limits,
+    chosen: Callable[[Node], bool] | None = None,
+) -> dict[str, Node]:
+    """`nodes` with the `chosen` calls replaced. Branches and loops keep theirs.
+
+    With a choice, users go on reading a call's name, so that feeding it still means the same.
+    """
     result, names = dict(nodes), Names(nodes)
     forwarded: dict[Ref, Ref] = {}
-    calls = [(node.name, 1) for node in nodes.values() if node.op in _CALLS]
+    calls = [(node.name, 1) for node in nodes.values() if node.op in CALL_OPS and (chosen is None or chosen(node))]
     for name, depth in calls:
         limits.enforce("nesting", depth, "the depth of calls")
         call = result[name]
@@ -47,8 +54,10 @@ def _inlined(nodes: Mapping[str, Node], functions: Mapping[str, Function], limit
         result.update((node.name, node) for node in copies)
         names.reserve(node.name for node in copies)
         limits.enforce("expanded_nodes", len(result), "the nodes after expanding every call")
-        calls += [(node.name, depth + 1) for node in copies if node.op in _CALLS]
+        calls += [(node.name, depth + 1) for node in copies if node.op in CALL_OPS and (chosen is None or chosen(node))]
         result[name] = Node(name, "IdentityN" if outputs else "NoOp", outputs, {}, (*call.control, *effects))
+        if chosen:
+            continue
         if not result[name].control:
             forwarded.update((Ref(name, index), ref) for index, ref in enumerate(outputs))
         else:  # One Identity each, so that a user of one result does not need the others' types.

@@ -9,10 +9,18 @@ from modelport.graph.ir import Graph, Node, Ref, Signature, resource_name
 from modelport.graph.traversal import called_functions, ordered, reachable
 
 
+def is_optional(graph: Graph, node: Node) -> bool:
+    """Whether this is an input with a default that depends on no other input."""
+    return node.op == "PlaceholderWithDefault" and not any(
+        source.op.startswith(("Placeholder", "Queue", "Iterator", "Random"))
+        for source in ordered(graph.nodes, [node.inputs[0].node])
+    )
+
+
 def prune(graph: Graph, signatures: Mapping[str, Signature]) -> Graph:
     """The nodes, functions and variables that the signatures and the initializers need.
 
-    An input that is an inner node becomes a Placeholder, unless another signature computes it.
+    An input that is an inner node becomes a Placeholder, unless it is optional or another signature computes it.
     """
     computed = {node.name for node in ordered(graph.nodes, graph.initializers)}
     placeholders: dict[str, Node] = {}
@@ -21,7 +29,7 @@ def prune(graph: Graph, signatures: Mapping[str, Signature]) -> Graph:
         fetches = [Ref.parse(spec.name) for spec in signature.outputs.values()]
         computed.update(node.name for node in ordered(graph.nodes, (r.node for r in fetches if r not in fed), fed))
         for ref, spec in fed.items():
-            if ref.output or graph.nodes[ref.node].op == "Placeholder":
+            if ref.output or graph.nodes[ref.node].op == "Placeholder" or is_optional(graph, graph.nodes[ref.node]):
                 computed.update(node.name for node in ordered(graph.nodes, [ref.node]))
             else:
                 placeholders[ref.node] = Node(ref.node, "Placeholder", (), {"dtype": spec.dtype, "shape": spec.shape})

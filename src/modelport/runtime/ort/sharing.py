@@ -1,0 +1,22 @@
+"""Hands large constants to ONNX Runtime past protobuf, which would copy them twice and stops at 2 GB."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from modelport.graph.dtypes import Array
+from modelport.steps.serializer import element_type
+
+_LEAST_SHARED_BYTES = 1 << 14
+
+
+def shared_tensor(name: str, array: Array, weights: dict[str, Array]) -> onnx.TensorProto | None:
+    """Add a large array to a `SessionSpec`'s `weights`, and return the initializer that refers to it."""
+    if array.nbytes < _LEAST_SHARED_BYTES or array.dtype.kind not in "biuf":
+        return None
+    weights[name] = np.require(array, requirements=["C", "A"])
+    tensor = onnx.TensorProto(name=name, data_type=element_type(array.dtype), dims=array.shape)
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="in-memory")
+    return tensor

@@ -1,0 +1,1 @@
+"""`view` shows a model's graph in Netron."""
