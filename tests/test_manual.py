@@ -111,6 +111,7 @@ SET_UPS = {
     "batch.md": batch_files,
     "builder.md": builder_files,
     "converting.md": tensorflow_files,
+    "inside.md": tensorflow_files,
     "keras.md": keras_files,
     "langid.md": langid_files,
     "layers.md": keras_files,

@@ -1,4 +1,3 @@
-import re
 import subprocess
 from contextlib import contextmanager
 
@@ -8,8 +7,8 @@ import pytest
 
 import modelport
 from modelport.tasks.view import server
+from support.browser import opened
 from support.commands import EXAMPLE, invoke, spawn
-from support.needs import chromium
 
 
 @contextmanager
@@ -26,10 +25,11 @@ def test_the_page_draws_the_ops_with_their_shapes(tmp_path, name):
     layers = [keras.layers.Conv2D(5, 3, activation="relu"), keras.layers.Flatten(), keras.layers.Dense(7, "softmax")]
     keras.Sequential([keras.Input((8, 8, 3), name="pixels"), *layers]).export(tmp_path / "exported")
     modelport.load(tmp_path / "exported").save(tmp_path / "copy.onnx")
-    with viewing(tmp_path / name) as url:
-        command = [*chromium(tmp_path / "profile"), "--virtual-time-budget=60000", "--dump-dom", url]
-        page = subprocess.run(command, capture_output=True, text=True, timeout=180, check=True).stdout
-    texts = re.findall(r"<(?:text|tspan)[^>]*>([^<]+)", page)
+    with viewing(tmp_path / name) as url, opened(url, tmp_path / "profile") as page:
+        page.wait_for("document.body.classList.contains('default')")
+        texts = page.wait_for("[...document.querySelectorAll('#canvas text')].map(text => text.textContent)")
+        fetched = page.wait_for("performance.getEntriesByType('resource').map(entry => entry.name)")
+    assert all(address.startswith(url) for address in fetched)
     assert {"pixels", "Relu", "Softmax", "?\u00d77"} <= set(texts) and "StatefulPartitionedCall" not in texts
 
 

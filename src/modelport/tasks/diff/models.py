@@ -11,7 +11,7 @@ from modelport.errors import InputError, ModelportError, listing
 from modelport.formats.bookkeeping import without_bookkeeping
 from modelport.formats.table import format_of
 from modelport.graph.dtypes import VARIANT
-from modelport.graph.ir import Ref, Signature
+from modelport.graph.ir import DEFAULT_SIGNATURE, Ref, Signature
 from modelport.graph.signatures import choose_signature
 from modelport.graph.weights import prefetch
 from modelport.loaded import LoadedModel
@@ -137,7 +137,7 @@ def _signature_pairs(
     first: LoadedModel, second: LoadedModel, asked: str | None, report: DiffReport, *, only_one: bool
 ) -> list[tuple[str, str]]:
     own, others = ([name for name, x in model.signatures.items() if x.outputs] for model in (first, second))
-    shared = [name for name in own if name in others]
+    shared = sorted((name for name in own if name in others), key=lambda name: name != DEFAULT_SIGNATURE)
     holds_one = "one signature" in (format_of(first.package).holds, format_of(second.package).holds)
     if asked is None and (shared or len(own) + len(others) > 2):
         for names, which in ((own, "first"), (others, "second")):
