@@ -238,6 +238,18 @@ def check_tflite(data):
     modelport.check(data, limits=LIMITS, threads=1, timeout=0.5)
 
 
+def check_onnx(data):
+    modelport.check(data, limits=LIMITS, threads=1, timeout=0.5)
+    open_model({"model.onnx": data}, "model.onnx")
+
+
+@cache
+def onnx_seed():
+    with tempfile.TemporaryDirectory() as folder:
+        modelport.load(SEEDS / "tfjs-layers").save(path := Path(folder, "model.onnx"))
+        return path.read_bytes()
+
+
 def rewrite_ppljs(data):
     open_model(files_of("ppljs") | {"model.json": data})
     model = modelport.load(data, weights=files_of("ppljs")["model.dat"], limits=LIMITS)
@@ -271,6 +283,7 @@ TARGETS = {
     ),
     "saft": Target(identify_with, lambda: list(files_of("saft").values()), mutators.in_saft),
     "tflite": Target(check_tflite, lambda: list(files_of("tflite").values()), mutators.in_flatbuffer),
+    "onnx": Target(check_onnx, lambda: [onnx_seed()]),
     "ppljs": Target(rewrite_ppljs, lambda: [files_of("ppljs")["model.json"]], mutators.in_json),
     "vocabulary": Target(read_vocabulary, lambda: [b"a\nb\n", b"\xef\xbb\xbfa\tb\r\nc"]),
     "example": Target(

@@ -1,5 +1,6 @@
-// Runs graph models in TF.js. Usage: node run_graphs.js jobs.json results.json
-// A job is {folder, inputs: {key: tensor}, outputs: [key], backends: [name]}; a tensor is {dtype, shape, data}.
+// Runs graph models in TF.js. Usage: node run_graphs.js jobs.json
+// It prints a line for each job. The wasm backend cannot be trusted after a crash, so it then stops.
+// A job is {folder, inputs: {key: tensor}, outputs: [key], backend: name}; a tensor is {dtype, shape, data}.
 const fs = require('fs');
 const path = require('path');
 const tf = require('@tensorflow/tfjs');
@@ -41,17 +42,18 @@ async function run(job) {
   return {outputs: [results].flat().map(encode)};
 }
 
-async function main(jobsFile, resultsFile) {
+async function main(jobsFile) {
   console.warn = () => {};
-  const jobs = JSON.parse(fs.readFileSync(jobsFile));
-  const results = jobs.map(() => ({}));
-  for (const backend of new Set(jobs.flatMap(job => job.backends))) {
-    await tf.setBackend(backend);
-    for (const [index, job] of jobs.entries()) {
-      if (job.backends.includes(backend)) results[index][backend] = await run(job).catch(e => ({error: e.message}));
-    }
+  for (const job of JSON.parse(fs.readFileSync(jobsFile))) {
+    await tf.setBackend(job.backend);
+    let crashed = false;
+    const result = await run(job).catch(error => {
+      crashed = error instanceof WebAssembly.RuntimeError;
+      return {error: error.message};
+    });
+    await new Promise(resolve => process.stdout.write(`${JSON.stringify(result)}\n`, resolve));
+    if (crashed) process.exit();
   }
-  fs.writeFileSync(resultsFile, JSON.stringify(results));
 }
 
-main(...process.argv.slice(2));
+main(process.argv[2]);

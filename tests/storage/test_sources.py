@@ -102,7 +102,7 @@ def test_arrays_under_names_with_slashes_are_known_as_npz(tmp_path):
         ({"m.pb": b"\x08\x05\x12\xa2\x02\x0a\x1e\x0a\x07input_2"}, "Core ML model"),
         ({"m.pb": b"\x08\x05\x12\x0askl2onnx!!"}, "ONNX model"),
         ({"Manifest.json": b"{}", "Data/com.apple.CoreML/model.mlmodel": b""}, "Core ML package"),
-        ({"m.onnx": b"\x08\x08\x12\x07tf2onnx"} | prefixed("web/", FILES), "holds some in 'web'"),
+        ({"m.gguf": b"GGUF"} | prefixed("web/", FILES), "holds some in 'web'"),
     ],
 )
 def test_a_folder_with_other_kinds_of_model(tmp_path, files, message):

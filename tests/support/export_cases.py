@@ -12,9 +12,12 @@ from modelport.runtime.options import EngineOptions
 from support.ops import Fed
 
 
-def prepare(case, path, reference=None, *, write=write_tfjs):
-    """Write the case's graph. Gives its inputs and TensorFlow's outputs (for `reference`, if given), by key."""
-    built = graph, feeds, fetches, setup = _build(case)
+def prepare(case, path, reference=None, *, write=write_tfjs, echoes=False):
+    """Write the case's graph. Gives its inputs and TensorFlow's outputs (for `reference`, if given), by key.
+
+    With `echoes`, each input is an output too, which shows a kernel that writes into its input.
+    """
+    built = graph, feeds, fetches, setup = _build(case, echoes)
     ours = replace(parse_graph(graph.as_graph_def().SerializeToString()), initializers=(setup,))
     outputs = {key: TensorSpec(name, None, None) for key, name in fetches.items()}
     signature = Signature({key: spec for key, (_, spec) in feeds.items()}, outputs)
@@ -30,7 +33,7 @@ def prepare(case, path, reference=None, *, write=write_tfjs):
     return {key: array for key, (array, _) in feeds.items()}, expected
 
 
-def _build(case):
+def _build(case, echoes=False):
     """As in real models, the first axis of each input is left free."""
     graph, feeds = tf.Graph(), {}
 
@@ -47,6 +50,7 @@ def _build(case):
 
     with graph.as_default():
         results = tf.nest.flatten(case.build(**{key: place(value) for key, value in case.arguments.items()}))
+        results += [tf.identity(graph.get_tensor_by_name(spec.name)) for _, spec in feeds.values() if echoes]
         fetches = {f"y{index}": tf.convert_to_tensor(result).name for index, result in enumerate(results)}
         setup = tf.group(tf.compat.v1.tables_initializer(), tf.compat.v1.global_variables_initializer()).name
     return graph, feeds, fetches, setup

@@ -22,13 +22,19 @@ def job(folder, inputs, outputs, backends=("cpu",)):
 def run_jobs(scratch, jobs):
     """For each job and backend, the output arrays or TF.js's error message."""
     node_modules()
-    (scratch / "jobs.json").write_text(json.dumps(jobs))
-    script = ROOT / "tests/node/run_graphs.js"
-    subprocess.run(["node", script, scratch / "jobs.json", scratch / "results.json"], check=True)
-    return [
-        {backend: result.get("error") or list(map(_decode, result["outputs"])) for backend, result in results.items()}
-        for results in json.loads((scratch / "results.json").read_bytes())
-    ]
+    places = sorted((backend, index) for index, job in enumerate(jobs) for backend in job["backends"])
+    results = [{} for _ in jobs]
+    while places:
+        (scratch / "jobs.json").write_text(
+            json.dumps([{**jobs[index], "backend": backend} for backend, index in places])
+        )
+        command = ["node", ROOT / "tests/node/run_graphs.js", scratch / "jobs.json"]
+        lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=300).stdout.splitlines()
+        assert lines
+        for result in map(json.loads, lines):
+            backend, index = places.pop(0)
+            results[index][backend] = result.get("error") or list(map(_decode, result["outputs"]))
+    return results
 
 
 def _encode(array):

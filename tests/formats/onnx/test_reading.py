@@ -7,7 +7,8 @@ import pytest
 from onnx import numpy_helper, parser
 
 import modelport
-from support.commands import EXAMPLE, SAMPLE, invoke, json_lines
+from support.commands import EXAMPLE, SAMPLE, invoke, json_lines, scaling_model
+from support.server import serving
 from support.web import Site, files_of
 
 X = np.arange(8, dtype="f").reshape(2, 4)
@@ -121,3 +122,9 @@ def test_damage_is_an_error_of_ours(tmp_path):
         modelport.check(bytes(damaged))
     unknown = modelport.check(written(tmp_path / "m.onnx", "(float x) => (float y) { y = Unheard(x) }"))
     assert not unknown.ok and "Unheard" in str(unknown)
+
+
+def test_a_cut_export_is_served(tmp_path):
+    modelport.load(scaling_model(tmp_path / "model", 3, -1)).extract({"a": "x"}, {"b": "y"}).save(tmp_path / "m.onnx")
+    with serving(tmp_path / "m.onnx") as client:
+        assert client.post("/v1/models/m:predict", json={"instances": [1, 2]}).json() == {"predictions": [3, 6]}
