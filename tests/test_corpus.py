@@ -3,7 +3,7 @@
 import pytest
 
 from modelport import UnsupportedError
-from support.needs import CORPUS, CORPUS_SETS, corpus_case, node_modules
+from support.needs import CORPUS, CORPUS_SETS, corpus, corpus_case, node_modules
 
 NAMES = sorted(path.parent.name for group in CORPUS_SETS for path in CORPUS.glob(f"{group}/*/case.json"))
 NAMES = NAMES or ["no corpus"]
@@ -49,3 +49,17 @@ def test_its_export_gives_the_same_elsewhere(name, target):
         assert check.check_export(case, target) is None
     except UnsupportedError:
         assert name in check.REFUSABLE.get(target, ()) or target in case.spec.get("beyond", ())
+
+
+REPORTS = """export-inner-input export-strings-table tfjs-complex-broadcast tfjs-complex-ops tfjs-list-concat
+    tfjs-scatter-in-place wasm-bool-reverse wasm-empty-gather wasm-int-slice"""
+
+
+@pytest.mark.parametrize("name", REPORTS.split())
+def test_a_model_from_a_bug_report(name):
+    node_modules()
+    folder = corpus() / "reports" / name
+    import check
+    from cases import Case
+
+    assert check.check_case(Case.at(folder)) is None

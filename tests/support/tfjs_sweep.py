@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python -m support.tfjs_sweep [FAMILY ...]
 
-prints the counts for all cases, of which the tests take a sample.
+prints the counts, and each case that fails or is wrong.
 """
 
 import sys
@@ -61,10 +61,10 @@ def _verdict(case, results, expected):
     return "right", ""
 
 
-def sweep(family, folder, step=1):
+def sweep(family, folder):
     """Yield the case, its number, the backend, the verdict and a message."""
     written = []
-    for index, case in list(enumerate(getattr(import_module(f"lowering.ops.{family}"), "CASES", ())))[::step]:
+    for index, case in enumerate(getattr(import_module(f"lowering.ops.{family}"), "CASES", ())):
         if case.fails or not _can_be_fed(case):
             continue
         case = replace(case, arguments={key: _ordinary(value) for key, value in case.arguments.items()})

@@ -195,3 +195,13 @@ def test_the_command(tmp_path):
     assert "git lfs pull" in json.loads(result.stdout)["findings"][0]["remedy"]
     result = run(model_files(nodes=[X, node("y", "\x1b[2J", "x")]))
     assert result.exit_code == 1 and "\\x1b[2J" in result.stdout
+
+
+def test_a_model_with_nothing_to_run_is_not_ok(tmp_path):
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.weight = tf.Variable(1.0)
+    tf.saved_model.save(module, str(tmp_path))
+    report = modelport.check(tmp_path)
+    assert not report.ok and "nothing was found to run" in str(report)

@@ -177,6 +177,8 @@ def _verdict(report: ConversionReport) -> str:
     lead = "Quantization error" if report.is_quantized else "Verified"
     where = f", in {worst.name!r} ({worst.relative:.2g} of its range)" if worst.largest else ""
     ran = f" The copy was run by {report.runtime}." if report.runtime else ""
+    if report.runtime == "modelport":
+        ran = " The copy was run by modelport, which only read it back: its own runtime has not run it."
     measured = f" It was measured on {report.measured_on}." if report.measured_on else ""
     if report.is_quantized and report.measured_on == SEEDED:
         measured += " Real inputs can give a far larger error: give a folder of them with --input."

@@ -155,7 +155,7 @@ class Lowering(LoweringContext):
             raise _placed(error, name, node.op, inputs) from error.__cause__
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             # Op functions trust the schema's promises, which a damaged file need not keep.
-            problem = f"its inputs or attributes are malformed ({type(error).__name__}: {error})"
+            problem = f"its inputs or attributes are malformed ({error})"
             raise _placed(FormatError(problem), name, node.op, inputs) from error
         finally:
             b.node, b.origin, b.origin_op = outer

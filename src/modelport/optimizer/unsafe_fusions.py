@@ -5,6 +5,8 @@ Turning those fusions off would help `run`, but not an export, which others open
 
 from __future__ import annotations
 
+from collections import Counter
+
 from modelport.lowering.builder import Builder
 from modelport.optimizer.rewriter import operands
 from modelport.steps.values import Block, Step, Value
@@ -15,6 +17,7 @@ _REMOVABLE = ("Add", "Cast", "Div", "Expand", "Identity", "Mul", "Sub", "Transpo
 
 def prevent_unsafe_fusions(b: Builder, block: Block) -> None:
     steps, block.steps = block.steps, []
+    uses = Counter(value for step in steps for value in step.inputs)
     for step in steps:
         for inner in step.blocks:
             prevent_unsafe_fusions(b, inner)
@@ -22,6 +25,10 @@ def prevent_unsafe_fusions(b: Builder, block: Block) -> None:
             block.steps += _keep_gather(b, step)
         elif step.op in ("MaxPool", "AveragePool") and (padding := _source(operands(step)[0], "Pad")):
             _keep_padding(b, padding)
+        elif step.op == "MatMul":
+            for value in operands(step):
+                if uses[value] > 1 and value.step and value.step.op in ("Mul", "Div") and len(value.shape or ()) > 1:
+                    _keep_scaling(b, value.step)
         block.steps.append(step)
 
 
@@ -51,3 +58,10 @@ def _keep_padding(b: Builder, padding: Step) -> None:
     x, amounts, *rest = padding.inputs
     if len(rest) < 2 and amounts is not None and amounts.const is not None:
         padding.inputs = [x, amounts, rest[0] if rest else None, b.vector(range(amounts.const.size // 2))]
+
+
+def _keep_scaling(b: Builder, scaling: Step) -> None:
+    """A scalar factor is moved into one product, and removed though another needs it. A matrix of one is no scalar."""
+    for index, value in enumerate(operands(scaling)):
+        if value.const is not None and value.const.size == 1 and value.const.ndim < 2:
+            scaling.inputs[index] = b.const(value.const.reshape(1, 1))

@@ -8,12 +8,14 @@ import onnx
 from modelport.graph.dtypes import Array
 from modelport.steps.serializer import element_type
 
-_LEAST_SHARED_BYTES = 1 << 14
+_LEAST_SHARED_BYTES, _MOST_BYTES_OF_SIZES = 1 << 14, 1 << 24
 
 
 def shared_tensor(name: str, array: Array, weights: dict[str, Array]) -> onnx.TensorProto | None:
     """Add a large array to a `SessionSpec`'s `weights`, and return the initializer that refers to it."""
-    if array.nbytes < _LEAST_SHARED_BYTES or array.dtype.kind not in "biuf":
+    # Shape inference cannot read a shared array, and these may be the sizes of a Split.
+    may_be_sizes = array.ndim == 1 and array.dtype == np.int64 and array.nbytes < _MOST_BYTES_OF_SIZES
+    if array.nbytes < _LEAST_SHARED_BYTES or array.dtype.kind not in "biuf" or may_be_sizes:
         return None
     weights[name] = np.require(array, requirements=["C", "A"])
     tensor = onnx.TensorProto(name=name, data_type=element_type(array.dtype), dims=array.shape)

@@ -89,6 +89,10 @@ def _attribute_problem(node: Node, used: Collection[int]) -> str | None:
         return None if is_text else "with strings that are not UTF-8"
     if node.op == "ImageProjectiveTransformV3":
         return "(TF.js samples other pixels)"
+    if node.op == "CropAndResize" and node.attrs.get("method") == "nearest":
+        return "to the nearest pixel (TF.js takes others)"
+    if node.attrs.get("bad_indices_policy") == "IGNORE":
+        return "that ignores bad indices"
     if mangled_text(node):
         return "with capitals or non-ASCII text in its attributes"
     if has_unportable_pattern(node):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from modelport.formats.export.rules import convolution, einsum, indexing, simpler_ops
 from modelport.formats.export.target import FusedKernel, Target
-from modelport.formats.tfjs.write.rules import bounds, corrections, numbers
+from modelport.formats.tfjs.write.rules import bounds, complex_numbers, corrections, kernel_faults, numbers, windows
 from modelport.formats.tfjs.write.supported_ops import RUNNABLE_OPS, find_problem
 
 _ACTIVATIONS = ("Relu", "Relu6", "Prelu")
@@ -14,14 +14,17 @@ TFJS = Target(
     problem=find_problem,
     rules=(
         bounds.RULES,
+        windows.AS_PATCHES,
         # TF.js lacks these ops, except FakeQuantWithMinMaxVars, which it lists but which passes its input through.
         simpler_ops.RULES,
         # Its Einsum knows no ellipsis or capitals, and multiplies out every axis in memory.
         einsum.RULES,
         # Only the plainest convolutions and pools are right on all of its backends.
         convolution.LAYOUT,
+        windows.CHANNELS_LAST,
         convolution.WINDOWS,
         convolution.GROUPS,
+        complex_numbers.RULES,
         corrections.RULES,
         # It confuses the axes of a slice that both steps and changes the rank, takes MatrixBandPart's lower width for
         # the upper one too, aligns Select's vector condition with the last axis, and ignores OneHot's axis. Its wasm
@@ -29,6 +32,8 @@ TFJS = Target(
         indexing.RULES,
         numbers.DIVISION,
         numbers.WIDTHS,
+        kernel_faults.TYPES,
+        kernel_faults.EMPTY_INPUTS,
     ),
     fused_kernels={
         "Conv2D": FusedKernel("_FusedConv2D", (*_ACTIVATIONS, "LeakyRelu")),
