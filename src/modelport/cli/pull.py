@@ -28,4 +28,4 @@ def command(url: str, folder: Path, overwrite: bool, as_json: bool, loading: Loa
         print_json({"folder": str(folder), "format": pulled.format, "files": pulled.sizes})
     else:
         files = f"{len(pulled.sizes):,} file{'s' * (len(pulled.sizes) != 1)}"
-        say(f"Saved a {pulled.format} model to {folder}: {files}, {byte_size(sum(pulled.sizes.values()))}.")
+        say(f"Saved the {pulled.format} model to {folder}: {files}, {byte_size(sum(pulled.sizes.values()))}.")

@@ -103,11 +103,9 @@ def find_tensor(
         if any(node.name == ref.node for node in bodies):
             raise UnknownTensorError(f"{name!r} is inside a loop or a branch, so it has no one value to be an {role}")
         # A layer's name is a part of the names of its nodes, of which the last is its result.
-        scoped = [
-            x.name
-            for x in ordered(graph.nodes, graph.nodes)
-            if re.search(rf"(^|/){re.escape(ref.node)}(_\d+)?/", x.name)
-        ]
+        scope = re.compile(rf"(^|/){re.escape(ref.node)}(_\d+)*/")
+        computed = (x for x in ordered(graph.nodes, graph.nodes) if x.inputs and x.op != "ReadVariableOp")
+        scoped = [x.name for x in computed if scope.search(x.name)]
         raise UnknownTensorError(
             f"the model has no {role} {name!r}. Its {role}s are {_describe(specs)}; "
             f"the closest node names are {listing(scoped[:-6:-1]) if scoped else closest(str(name), graph.nodes)}"

@@ -18,6 +18,7 @@ _REMOVABLE = ("Add", "Cast", "Div", "Expand", "Identity", "Mul", "Sub", "Transpo
 def prevent_unsafe_fusions(b: Builder, block: Block) -> None:
     steps, block.steps = block.steps, []
     uses = Counter(value for step in steps for value in step.inputs)
+    factors = {value for step in steps if step.op == "MatMul" for value in step.inputs}
     for step in steps:
         for inner in step.blocks:
             prevent_unsafe_fusions(b, inner)
@@ -25,11 +26,9 @@ def prevent_unsafe_fusions(b: Builder, block: Block) -> None:
             block.steps += _keep_gather(b, step)
         elif step.op in ("MaxPool", "AveragePool") and (padding := _source(operands(step)[0], "Pad")):
             _keep_padding(b, padding)
-        elif step.op == "MatMul":
-            for value in operands(step):
-                if uses[value] > 1 and value.step and value.step.op in ("Mul", "Div") and len(value.shape or ()) > 1:
-                    _keep_scaling(b, value.step)
         block.steps.append(step)
+        if step.op in ("Mul", "Div") and uses[step.outputs[0]] > 1 and step.outputs[0] in factors:
+            block.steps += _keep_scaling(step)
 
 
 def _source(value: Value, op: str) -> Step | None:
@@ -60,8 +59,11 @@ def _keep_padding(b: Builder, padding: Step) -> None:
         padding.inputs = [x, amounts, rest[0] if rest else None, b.vector(range(amounts.const.size // 2))]
 
 
-def _keep_scaling(b: Builder, scaling: Step) -> None:
-    """A scalar factor is moved into one product, and removed though another needs it. A matrix of one is no scalar."""
-    for index, value in enumerate(operands(scaling)):
-        if value.const is not None and value.const.size == 1 and value.const.ndim < 2:
-            scaling.inputs[index] = b.const(value.const.reshape(1, 1))
+def _keep_scaling(scaling: Step) -> list[Step]:
+    """A scalar factor is moved into one product, and removed though others need it. A Sum of one term hides it."""
+    (result,) = scaling.outputs
+    if result.dtype.kind != "f" or not any(x.const is not None and x.const.size == 1 for x in operands(scaling)):
+        return []
+    scaling.outputs = [scaled := Value(result.emitter, result.dtype, result.shape)]
+    scaled.step, result.step = scaling, Step("Sum", [scaled], [result], {}, scaling.origin)
+    return [result.step]

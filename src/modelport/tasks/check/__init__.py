@@ -67,10 +67,10 @@ def check(
     opened.progress.finish()
     tried = []
     if package.graph is not None:
-        if not any(signature.outputs for signature in package.signatures.values()):
+        is_whole = check_edges(package.graph, findings) and is_sound
+        if is_whole and not any(signature.outputs for signature in package.signatures.values()):
             remedy = "Export it with a signature, or name tensors with `run --output`."
             findings.error("signatures", "there is none with an output, so nothing was found to run", remedy)
-        is_whole = check_edges(package.graph, findings) and is_sound
         runnable = check_ops(package, engine_options.ops, findings)
         findings.extend(filter(None, (randomness(package, name, bounds) for name in runnable)))
         if run and is_whole:

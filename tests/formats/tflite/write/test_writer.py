@@ -159,7 +159,7 @@ def test_labels_and_normalization_are_standard_metadata(tmp_path):
     np.testing.assert_allclose(copy.summary()["image"]["pixel_range"], source.summary()["image"]["pixel_range"], 1e-6)
     with zipfile.ZipFile(tmp_path / "model.tflite") as archive:
         assert archive.read("labels.txt").decode().splitlines() == list(source.labels)
-    assert [entry.name for entry in unpacked(data).metadata] == [b"TFLITE_METADATA"]
+    assert [entry.name for entry in unpacked(data).metadata] == [b"TFLITE_METADATA", b"modelport_preparation"]
 
 
 def test_a_tflite_source_keeps_its_metadata_and_files(tmp_path):
