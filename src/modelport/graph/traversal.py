@@ -146,3 +146,18 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
     yield from graph.nodes.values()
     for function in graph.functions.values():
         yield from function.nodes.values()
+
+
+def descendants(nodes: Mapping[str, Node], roots: Iterable[str]) -> set[str]:
+    """The names of `roots` and of all nodes that read them or wait for them, however indirectly."""
+    readers: dict[str, list[str]] = {}
+    for node in nodes.values():
+        for name in predecessors(node):
+            readers.setdefault(name, []).append(node.name)
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        new = set(readers.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found

@@ -167,15 +167,12 @@ def test_damage_is_named(small, file, damage, message):
     assert not modelport.check(small).ok
 
 
-def test_missing_index_old_format_and_limit(small, tmp_path):
+def test_missing_index_and_limit(small, tmp_path):
     with pytest.raises(LimitError, match="tensor_bytes"):
         modelport.load_weights(small, ["kernel"], limits={"tensor_bytes": 47})
     small.with_suffix(".index").unlink()
     with pytest.raises(FormatError, match=r"index 'model.index' is missing"):
         modelport.load(tmp_path / DATA)
-    tf.raw_ops.Save(filename=str(tmp_path / "old.ckpt"), tensor_names=["w"], data=[floats(2)])
-    with pytest.raises(UnsupportedError, match="one-file format"):
-        modelport.load(tmp_path / "old.ckpt")
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -106,11 +106,13 @@ class GraphDefFormat(Format):
 
 
 class CheckpointFormat(Format):
-    """TensorFlow's variables without a graph: an index and data files that share a prefix."""
+    """TensorFlow's variables: an index and data files that share a prefix, and perhaps a graph in a `.meta` file."""
 
     name = "checkpoint"
     title = "checkpoints"
-    file_suffixes = prefix_suffixes = (names.INDEX_SUFFIX,)
+    file_suffixes = (names.INDEX_SUFFIX, ".meta")
+    prefix_suffixes = (names.INDEX_SUFFIX,)
+    keeps_training_ops = True
     writes = "folder"
     holds = "weights"
     options = (WriteOption("shard_size", "size", "such as 4MB, or none for one shard"),)

@@ -69,15 +69,49 @@ MESSAGES = {
         7:version:CheckpointFormatVersion""",
     "MetaInfoDef": "2:stripped_op_list:OpList 4:tags:*string 5:tensorflow_version:string",
     "MetaGraphDef": """1:meta_info_def:MetaInfoDef 2:graph_def:GraphDef 3:saver_def:SaverDef
-        4:collection_def:*CollectionEntry 5:signature_def:*SignatureEntry 6:asset_file_def:*AssetFileDef""",
+        4:collection_def:*CollectionEntry 5:signature_def:*SignatureEntry 6:asset_file_def:*AssetFileDef
+        7:object_graph_def:SavedObjectGraph""",
     "SavedModel": "1:saved_model_schema_version:int64 2:meta_graphs:*MetaGraphDef",
     "FingerprintDef": "1:saved_model_checksum:uint64 5:checkpoint_hash:uint64 6:version:VersionDef",
+    # Object graphs.
+    "Empty": "",
+    "ObjectReference": "1:node_id:int32 2:local_name:string",
+    "SavedAsset": "1:asset_file_def_index:int32",
+    "SavedConstant": "1:operation:string",
+    "SavedVariable": "1:dtype:DataType 2:shape:TensorShape 6:name:string",
+    "FunctionSpec": "1:fullargspec:StructuredValue 2:is_method:bool",
+    "SavedFunction": "1:concrete_functions:*string 2:function_spec:FunctionSpec",
+    "SavedBareConcreteFunction": "1:concrete_function_name:string 4:function_spec:FunctionSpec",
+    "SavedObject": """1:children:*ObjectReference 5:asset:|SavedAsset 6:function:|SavedFunction
+        7:variable:|SavedVariable 8:bare_concrete_function:|SavedBareConcreteFunction 9:constant:|SavedConstant
+        10:resource:|Empty""",
+    "SavedConcreteFunction": """2:bound_inputs:*int32 3:canonicalized_input_signature:StructuredValue
+        4:output_signature:StructuredValue""",
+    "ConcreteFunctionEntry": "1:key:string 2:value:SavedConcreteFunction",
+    "SavedObjectGraph": "1:nodes:*SavedObject 2:concrete_functions:*ConcreteFunctionEntry",
+    "StructuredValue": """1:none_value:|Empty 11:float64_value:|double 12:int64_value:|sint64 13:string_value:|string
+        14:bool_value:|bool 33:tensor_spec_value:|TensorSpecProto 34:type_spec_value:|TypeSpecProto
+        35:bounded_tensor_spec_value:|TensorSpecProto 51:list_value:|ListValue 52:tuple_value:|ListValue
+        53:dict_value:|DictValue 54:named_tuple_value:|NamedTupleValue""",
+    "TensorSpecProto": "1:name:string 2:shape:TensorShape 3:dtype:DataType",
+    "TypeSpecProto": "4:num_flat_components:int32",
+    "ListValue": "1:values:*StructuredValue",
+    "PairValue": "1:key:string 2:value:StructuredValue",
+    "DictValue": "1:fields:*PairValue",
+    "NamedTupleValue": "2:values:*PairValue",
+    "SerializedTensor": "1:name:string 3:checkpoint_key:string",
+    "TrackableObject": "1:children:*ObjectReference 2:attributes:*SerializedTensor",
+    "TrackableObjectGraph": "1:nodes:*TrackableObject",
     # Checkpoints.
     "Extent": "1:start:int64 2:length:|int64",
     "TensorSlice": "1:extent:*Extent",
     "BundleHeader": "1:num_shards:int32 2:endianness:int32 3:version:VersionDef",
     "BundleEntry": """1:dtype:DataType 2:shape:TensorShape 3:shard_id:int32 4:offset:int64 5:size:int64
         6:crc32c:fixed32 7:slices:*TensorSlice""",
+    "SavedSliceMeta": "1:name:string 2:shape:TensorShape 3:type:DataType",
+    "SavedTensorSliceMeta": "1:tensor:*SavedSliceMeta",
+    "SavedSlice": "1:name:string 2:slice:TensorSlice 3:data:Tensor",
+    "SavedTensorSlices": "1:meta:SavedTensorSliceMeta 2:data:SavedSlice",
     "CheckpointState": "1:model_checkpoint_path:string",
 }
 

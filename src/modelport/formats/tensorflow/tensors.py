@@ -68,7 +68,7 @@ def read_tensor(message: Message, name: str, limits: Limits) -> Weight:
     limits.enforce("tensor_bytes", size * dtype.itemsize, f"the bytes of {what}")
     content = message.tensor_content
     if not content:
-        values = _listed_values(message, dtype, what)
+        values = listed_values(message, dtype, what)
     elif dtype == STRING:
         values = split_strings(memoryview(content), size, what)[0]
     elif len(content) == size * dtype.itemsize:
@@ -84,7 +84,7 @@ def read_tensor(message: Message, name: str, limits: Limits) -> Weight:
     return Weight(name, dtype, shape, partial(_filled, values[:size], shape), stored_bytes)
 
 
-def _listed_values(message: Message, dtype: DType, what: str) -> Array:
+def listed_values(message: Message, dtype: DType, what: str) -> Array:
     if dtype == STRING:
         return np.array(list(message.string_val), STRING)
     if dtypes.is_narrow(dtype):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -36,9 +36,9 @@ def shard_name(prefix: str, shard: int, count: int) -> str:
     return f"{prefix}.data-{shard:05d}-of-{count:05d}"
 
 
-def length_words(strings: Array) -> Array:
-    """The strings' lengths as the checksums see them, which is not as they are stored."""
-    return np.fromiter(map(len, strings.flat), "<u4", strings.size)
+def length_words(strings: Array, is_big_endian: bool = False) -> Array:
+    """The strings' lengths as the checksums see them: in the writer's byte order, and not as the stored varints."""
+    return np.fromiter(map(len, strings.flat), ">u4" if is_big_endian else "<u4", strings.size)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -127,7 +127,7 @@ class Bundle:
         return _Piece(file, message.offset, message.offset + message.size, message.crc32c, shape)
 
     def _slice(self, key: bytes, part: Message, dtype: DType, shape: tuple[int, ...], what: str) -> _Piece:
-        extents = [(extent.start, extent.length if extent.HasField("length") else -1) for extent in part.extent]
+        extents = extents_of(part)
         region = region_of(extents, shape, what)
         stored = self._table.get(_slice_key(key, extents))
         if stored is None:
@@ -169,16 +169,9 @@ class _Shards:
         self._limits.enforce("tensor_bytes", size * entry.dtype.itemsize, f"the bytes of the variable {name!r}")
         if len(entry.pieces) == 1 and entry.pieces[0].shape == entry.shape:
             return self._read(name, entry.dtype, entry.pieces[0])
-        held = sum(math.prod(piece.shape) for piece in entry.pieces)
-        if held != size:
-            raise FormatError(f"the slices of the variable {name!r} in {self._place} hold {held:,} of {size:,} values")
-        parts = [self._read(name, entry.dtype, piece) for piece in entry.pieces]
-        whole, covered = np.empty(entry.shape, entry.dtype), np.zeros(entry.shape, bool)
-        for piece, part in zip(entry.pieces, parts, strict=True):
-            whole[piece.region], covered[piece.region] = part, True
-        if not covered.all():
-            raise FormatError(f"the slices of the variable {name!r} in {self._place} overlap and leave a gap")
-        return whole
+        what = f"the variable {name!r} in {self._place}"
+        parts = [(piece.region, partial(self._read, name, entry.dtype, piece)) for piece in entry.pieces]
+        return assembled(parts, entry.dtype, entry.shape, what)
 
     def _load_encoded(self, name: str) -> bytes:
         entry = self._entries[name]
@@ -196,7 +189,7 @@ class _Shards:
         data = self._bytes(name, piece)
         if dtype == STRING:
             values, lengths_end = split_strings(data, math.prod(piece.shape), self._what(name, piece), gap=UINT32.size)
-            summed = [length_words(values).data, data[lengths_end:]]
+            summed = [length_words(values, self._is_big_endian).data, data[lengths_end:]]
         else:
             values, summed = np.frombuffer(data, dtype), [data]
         self._verify(name, piece, summed)
@@ -231,6 +224,26 @@ class _Shards:
 
 def _stored_bytes(entry: _BundleEntry) -> int:
     return sum(piece.stop - piece.start for piece in entry.pieces)
+
+
+def assembled(
+    parts: Sequence[tuple[tuple[slice, ...], Callable[[], Array]]], dtype: DType, shape: tuple[int, ...], what: str
+) -> Array:
+    """A partitioned variable, from the region of each slice and the means to read it."""
+    held, size = sum(math.prod(region_shape(region)) for region, _ in parts), math.prod(shape)
+    if held != size:
+        raise FormatError(f"the slices of {what} hold {held:,} of {size:,} values")
+    arrays = [read() for _, read in parts]
+    whole, covered = np.empty(shape, dtype), np.zeros(shape, bool)
+    for (region, _), array in zip(parts, arrays, strict=True):
+        whole[region or ...], covered[region] = array, True
+    if not covered.all():
+        raise FormatError(f"the slices of {what} overlap and leave a gap")
+    return whole
+
+
+def extents_of(message: Message) -> list[tuple[int, int]]:
+    return [(extent.start, extent.length if extent.HasField("length") else -1) for extent in message.extent]
 
 
 def region_of(extents: Sequence[tuple[int, int]], shape: tuple[int, ...], what: str) -> tuple[slice, ...]:

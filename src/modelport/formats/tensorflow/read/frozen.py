@@ -14,6 +14,7 @@ from modelport.formats.package import Package, ReadOptions
 from modelport.formats.preparation import Preparation
 from modelport.formats.tensorflow import names
 from modelport.formats.tensorflow.messages import Message
+from modelport.formats.tensorflow.read.assignments import settle_assignments
 from modelport.formats.tensorflow.read.checkpoint import open_given_weights
 from modelport.formats.tensorflow.read.graphdef import GraphReader, constant_weights, is_frozen_weight
 from modelport.formats.tensorflow.read.restore import restore_by_name, saved_table_imports
@@ -37,7 +38,7 @@ def read_frozen(source: Source, name: str, message: Message, options: ReadOption
     reader = GraphReader(message, place, options.limits)
     nodes = dict(reader.nodes)
     metadata = nodes.pop(names.METADATA_NODE, None)
-    graph = replace(reader.graph(nodes), initializers=_initializers(nodes))
+    graph = replace(reader.graph(nodes), initializers=table_initializers(nodes))
     blank = [node.name for node in nodes.values() if _is_blank_matrix(node)]
     if name == names.OLD_TFJS_FILE or (blank and not _has_contents(graph)):
         package = _with_manifest(source, name, graph, blank, options)
@@ -56,7 +57,7 @@ def read_frozen(source: Source, name: str, message: Message, options: ReadOption
         constants = constant_weights(graph, is_frozen_weight, taken=package.weights)
         package = replace(package, weights={**package.weights, **constants})
     assert package.graph is not None
-    package = replace(package, graph=(graph := make_plain(package.graph)))
+    package = replace(package, graph=(graph := make_plain(settle_assignments(package.graph))))
     if metadata is not None:
         return _with_metadata(package, metadata, place, options)
     try:
@@ -66,7 +67,7 @@ def read_frozen(source: Source, name: str, message: Message, options: ReadOption
         return replace(package, graph=None, why_not_runnable=fault.cause)
 
 
-def _initializers(nodes: dict[str, Node]) -> tuple[str, ...]:
+def table_initializers(nodes: dict[str, Node]) -> tuple[str, ...]:
     if TABLE_INIT_NODE in nodes:
         return (TABLE_INIT_NODE,)
 

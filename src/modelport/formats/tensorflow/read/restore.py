@@ -7,22 +7,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from modelport.errors import FormatError
 from modelport.formats.package import ReadOptions
 from modelport.formats.tensorflow.opaque import is_opaque
-from modelport.formats.tensorflow.read.bundle import Bundle, region_of, region_shape
+from modelport.formats.tensorflow.read.bundle import region_of, region_shape
 from modelport.graph.dtypes import STRING, DType, is_narrow, name_of
 from modelport.graph.ir import UNSUPPORTED_OP, Function, FunctionRef, Node, Ref, resource_name, shape_text
 from modelport.graph.schemas import find_schema
 from modelport.graph.traits import ASSIGN_OPS, RESTORE_OPS, VARIABLE_OPS
-from modelport.graph.traversal import ordered
+from modelport.graph.traversal import descendants, ordered
 from modelport.graph.weights import Weight, WeightPart
 
 _CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 _SAME_SAVE = "Take the graph and its variables from the same save."
+
+
+class Checkpoint(Protocol):
+    """Saved variables, in either of TensorFlow's formats."""
+
+    place: str
+    weights: dict[str, Weight]
+    files: list[str]
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class Restored:
 
 
 def restore_by_name(
-    nodes: Mapping[str, Node], function: Callable[[str], Function], bundle: Bundle, options: ReadOptions
+    nodes: Mapping[str, Node], function: Callable[[str], Function], bundle: Checkpoint, options: ReadOptions
 ) -> Restored:
     """What TensorFlow's default saver would do, for a graph that does not say which op restores it.
 
@@ -46,7 +55,7 @@ def restore_by_name(
     variables: dict[str, Weight] = {}
     for node in nodes.values():
         if node.op in VARIABLE_OPS and node.name in bundle.weights:
-            _bind(variables, node, bundle.weights[node.name], options)
+            bind(variables, node, bundle.weights[node.name], options)
     saved = [node.name for node in saved_table_imports(nodes)]
     return replace(Restorer(nodes, function, bundle, options).run(saved, None), variables=variables)
 
@@ -57,7 +66,8 @@ def saved_table_imports(nodes: Mapping[str, Node]) -> list[Node]:
     return [node for node in imports if any(source.op in RESTORE_OPS for source in ordered(nodes, [node.name]))]
 
 
-def _bind(variables: dict[str, Weight], variable: Node, weight: Weight, options: ReadOptions) -> None:
+def bind(variables: dict[str, Weight], variable: Node, weight: Weight, options: ReadOptions) -> None:
+    """Make `weight` the variable's first value, if it fits."""
     shape, dtype = variable.attrs.get("shape"), variable.attrs.get("dtype", weight.dtype)
     fits = shape is None or (
         len(shape) == len(weight.shape) and all(a in (None, b) for a, b in zip(shape, weight.shape, strict=True))
@@ -90,7 +100,7 @@ class Restorer:
         self,
         nodes: Mapping[str, Node],
         function: Callable[[str], Function],
-        bundle: Bundle | FormatError,
+        bundle: Checkpoint | FormatError,
         options: ReadOptions,
     ) -> None:
         self._top = nodes
@@ -177,7 +187,7 @@ class Restorer:
             if variable.op in VARIABLE_OPS and isinstance(value, Weight):
                 if node.op == "Assign" and not node.attrs.get("validate_shape", True):
                     variable = replace(variable, attrs={**variable.attrs, "shape": None})
-                _bind(self._variables, variable, value, self._options)
+                bind(self._variables, variable, value, self._options)
                 return node.inputs[:1]
         return None
 
@@ -245,3 +255,11 @@ def _parse_slice(text: str, shape: tuple[int, ...], what: str) -> tuple[slice, .
     if expected != shape:
         raise FormatError(f"{what} has shape {shape_text(shape)}, but the graph expects {shape_text(expected)}")
     return region_of(extents, shape, what)
+
+
+def without_saver(nodes: Mapping[str, Node], filename: str, wanted: set[str]) -> dict[str, Node]:
+    """Drop the save and restore ops: all that follows from the checkpoint's name, unless the model itself uses it."""
+    saver = descendants(nodes, [filename])
+    if used := wanted & saver:
+        saver -= {node.name for node in ordered(nodes, used)}
+    return {name: node for name, node in nodes.items() if name not in saver}

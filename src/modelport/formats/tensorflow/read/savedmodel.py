@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 
 from modelport.errors import FormatError
@@ -17,10 +15,11 @@ from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.read.bundle import OBJECT_GRAPH_KEY, Bundle
 from modelport.formats.tensorflow.read.checkpoint import SAVED_MODEL_PREFIX, open_given_weights
 from modelport.formats.tensorflow.read.graphdef import GraphReader, constant_weights, is_frozen_weight
-from modelport.formats.tensorflow.read.restore import Restored, Restorer, restore_by_name
+from modelport.formats.tensorflow.read.objects import ObjectGraph
+from modelport.formats.tensorflow.read.restore import Checkpoint, Restored, Restorer, restore_by_name, without_saver
+from modelport.formats.tensorflow.read.traced import traced_signatures
 from modelport.graph.dtypes import STRING, as_strings
-from modelport.graph.ir import Node, Ref
-from modelport.graph.traversal import ordered, predecessors
+from modelport.graph.ir import Graph, Node, Ref
 from modelport.graph.weights import Weight
 from modelport.storage import Source, Store
 from modelport.storage.jsontext import parse_json
@@ -36,7 +35,7 @@ def read_saved_model(source: Source, name: str, message: Message, options: ReadO
         raise FormatError.at(place, "holds no meta graph", "Export the model again.")
     meta_graph = metagraph.choose_meta_graph(message.meta_graphs, options.tags, place)
     bundle = _open_variables(source, options)
-    stored = dict(bundle.weights) if isinstance(bundle, Bundle) else {}
+    stored = dict(bundle.weights) if not isinstance(bundle, FormatError) else {}
     object_graph = {OBJECT_GRAPH_KEY: stored.pop(OBJECT_GRAPH_KEY)} if OBJECT_GRAPH_KEY in stored else {}
     is_weight = _is_large if stored else is_frozen_weight
     info = meta_graph.meta_info_def
@@ -53,16 +52,18 @@ def read_saved_model(source: Source, name: str, message: Message, options: ReadO
         restore_op = Ref.parse(meta_graph.saver_def.restore_op_name).node
         restored = Restorer(nodes, reader.function, bundle, options).run([restore_op], filename)
         specs = [spec for s in signatures.values() for spec in (*s.inputs.values(), *s.outputs.values())]
-        nodes = _without_saver(nodes, filename.node, {*initializers, *(Ref.parse(spec.name).node for spec in specs)})
-    elif isinstance(bundle, Bundle):
+        nodes = without_saver(nodes, filename.node, {*initializers, *(Ref.parse(spec.name).node for spec in specs)})
+    elif not isinstance(bundle, FormatError):
         restored = restore_by_name(nodes, reader.function, bundle, options)
     elif source.store.exists(SAVED_MODEL_PREFIX + names.INDEX_SUFFIX):
         options.damaged(bundle)
+    graph = Graph(nodes | restored.nodes, {}, restored.variables, (*restored.initializers, *initializers), assets)
+    if meta_graph.object_graph_def.nodes and not options.weights_only:
+        objects = ObjectGraph(meta_graph, graph, bundle, place, options)
+        signatures = signatures or traced_signatures(objects, reader.function)
+        graph = objects.graph
     graph = replace(
-        reader.graph(nodes | restored.nodes),
-        variables=restored.variables,
-        initializers=(*restored.initializers, *initializers),
-        assets=assets,
+        reader.graph(graph.nodes), variables=graph.variables, initializers=graph.initializers, assets=assets
     )
 
     collections = metagraph.read_collections(meta_graph, options.limits)
@@ -70,7 +71,7 @@ def read_saved_model(source: Source, name: str, message: Message, options: ReadO
     records = collections.pop(names.PREPARATION_COLLECTION, None)
     record = parse_json(memoryview(str(records[0]).encode()), place, options.limits) if records else None
     tags = metagraph.tag_set(meta_graph)
-    own_files = bundle.files if isinstance(bundle, Bundle) and source.weights is None else []
+    own_files = bundle.files if not isinstance(bundle, FormatError) and source.weights is None else []
     tag_sets = list(map(metagraph.tag_set, message.meta_graphs))
     companions = Companions(_asset_store(source), assets, keep=not options.weights_only)
     others = [other for other in tag_sets if other != tags and options.tags is None]
@@ -105,7 +106,7 @@ def _does_nothing(node: Node | None) -> bool:
     return node is not None and node.op == "NoOp" and not node.control
 
 
-def _open_variables(source: Source, options: ReadOptions) -> Bundle | FormatError:
+def _open_variables(source: Source, options: ReadOptions) -> Checkpoint | FormatError:
     """The checkpoint, or why there is none: a model that restores nothing does not need one."""
     if source.weights is not None:
         return open_given_weights(source.weights, options)
@@ -131,19 +132,3 @@ def _asset_store(source: Source) -> Store:
 
 def _asset_path(node: str, file: str) -> Node:
     return Node(node, "Const", (), {"value": as_strings(asset_key(file)), "dtype": STRING})
-
-
-def _without_saver(nodes: Mapping[str, Node], filename: str, wanted: set[str]) -> dict[str, Node]:
-    """Drop the save and restore ops: all that follows from the checkpoint's name, unless the model itself uses it."""
-    readers = defaultdict(list)
-    for node in nodes.values():
-        for name in predecessors(node):
-            readers[name].append(node.name)
-    saver, pending = {filename}, [filename]
-    while pending:
-        found = set(readers[pending.pop()]) - saver
-        saver |= found
-        pending += found
-    if used := wanted & saver:
-        saver -= {node.name for node in ordered(nodes, used)}
-    return {name: node for name, node in nodes.items() if name not in saver}
