@@ -39,12 +39,14 @@ convolution's window stays an infinity or becomes NaN.
 | Op | How it compares with TensorFlow |
 | --- | --- |
 | Stateless random ops, `tf.random.Generator` | The same numbers, from Philox. `StatelessShuffle` has no ONNX export. |
-| Stateful random ops | The same distribution, drawn afresh on every run whatever the `seed`. |
+| Stateful random ops | With a seed, the same numbers run after run; an ONNX export has its own. Otherwise fresh ones. |
+| `Svd`, `Qr`, `Eig` and their relatives | NumPy computes them. Vectors' signs and `Eig`'s order may differ. |
+| `CudnnRNN` | It runs on a CPU. Projections, and dropout between its layers, are refused. |
+| `XlaScatter`, `XlaGather`, `XlaConvV2` | Batching dimensions and batch groups are refused. |
 | `ResizeBilinear` | The same bits, but enlarging by powers of two may round otherwise. |
 | `Sigmoid` | Its smallest results keep their digits, except in swish and recurrent gates: there, to about 1e-7. |
 | `Select`, `SelectV2` | A -0.0 from the first choice becomes 0.0. |
-| `VALID` pools and convolutions | A too small input of a size unknown before the run is an error, never empty. |
-| `Dequantize` | Only of stored weights: nothing computes in the quantized types. |"""
+| `VALID` pools and convolutions | A too small input of a size unknown before the run is an error, never empty. |"""
 
 
 def section(title: str, summary: str, names: Iterable[str]) -> str:

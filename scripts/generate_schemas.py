@@ -13,7 +13,9 @@ from tensorflow.core.framework import op_def_pb2, types_pb2
 from tensorflow.python.client import pywrap_tf_session
 
 TARGET = Path(__file__).parents[1] / "src/modelport/graph/schemas.json"
-NEVER_SHIPPED = re.compile(r"^_|TPU|^Xla|Dataset|^Collective|^Nccl|^Experimental")
+NEVER_SHIPPED = re.compile(
+    r"^_|TPU|Dataset|^Collective|^Nccl|^Experimental|^Xla.*(Sparse|Recv|Send|Host|Custom|Launch|Local)"
+)
 
 
 def argument(definition: Any) -> str:

@@ -51,11 +51,10 @@ def test_its_export_gives_the_same_elsewhere(name, target):
         assert name in check.REFUSABLE.get(target, ()) or target in case.spec.get("beyond", ())
 
 
-REPORTS = """export-inner-input export-strings-table tfjs-complex-broadcast tfjs-complex-ops tfjs-list-concat
-    tfjs-scatter-in-place wasm-bool-reverse wasm-empty-gather wasm-int-slice"""
+REPORTS = sorted(path.parent.name for path in CORPUS.glob("reports/*/case.json")) or ["no corpus"]
 
 
-@pytest.mark.parametrize("name", REPORTS.split())
+@pytest.mark.parametrize("name", REPORTS)
 def test_a_model_from_a_bug_report(name):
     node_modules()
     folder = corpus() / "reports" / name

@@ -71,6 +71,8 @@ class Case:
     """Lowering cannot do with ranks alone. The engine then compiles once per shape, as it does for empty inputs."""
     fails: str | None = None
     """TensorFlow rejects these inputs, and so must modelport, with a message that matches."""
+    defers: bool = False
+    """A rank is known only during the run, so some nodes are compiled then."""
 
     def __str__(self):
         return self.ops[0]
@@ -81,9 +83,9 @@ def case(op, /, *, tolerance=None, needs_shapes=False, fails=None, **arguments):
     return Case((op,), getattr(tf.raw_ops, op), arguments, tolerance, needs_shapes, fails)
 
 
-def graph_case(ops, build, /, *, tolerance=None, needs_shapes=False, fails=None, **arguments):
+def graph_case(ops, build, /, *, tolerance=None, needs_shapes=False, fails=None, defers=False, **arguments):
     """`build(**arguments)` makes a TF1-style graph that uses `ops` (space-separated) and returns its results."""
-    return Case(tuple(ops.split()), build, arguments, tolerance, needs_shapes, fails)
+    return Case(tuple(ops.split()), build, arguments, tolerance, needs_shapes, fails, defers)
 
 
 def each(cases):
@@ -128,9 +130,9 @@ def check(case):
             continue
         if case.fails:
             with pytest.raises(ModelportError, match=case.fails):
-                _run(ours, request, arrays, mode)
+                _run(ours, request, arrays, mode, case.defers)
         else:
-            _compare(_run(ours, request, arrays, mode), expected, case.tolerance, mode)
+            _compare(_run(ours, request, arrays, mode, case.defers), expected, case.tolerance, mode)
 
 
 def _session_config():
@@ -139,13 +141,13 @@ def _session_config():
     return config
 
 
-def _run(graph, request, arrays, mode):
+def _run(graph, request, arrays, mode, defers=False):
     engine = Engine(graph, EngineOptions(threads=1))
     if mode == "shapes":
         return engine.run(request, arrays)
     engine.initialize()
     feeds = arrays if mode == "constants" else [(array.dtype, (None,) * array.ndim) for array in arrays]
-    return engine.compile(request, feeds).run(arrays)[: len(request.fetches)]
+    return engine.compile(request, feeds, deferring=defers).run(arrays)[: len(request.fetches)]
 
 
 def _compare(results, expected, tolerance, mode):

@@ -205,3 +205,34 @@ def test_a_model_with_nothing_to_run_is_not_ok(tmp_path):
     tf.saved_model.save(module, str(tmp_path))
     report = modelport.check(tmp_path)
     assert not report.ok and "nothing was found to run" in str(report)
+
+
+@pytest.mark.parametrize("kind", ["wav", "jpeg", "png in base64", "image in an example"])
+def test_a_trial_run_gives_a_file_to_a_graph_that_decodes_one(tmp_path, kind):
+    import tensorflow as tf
+
+    from support.tensorflow_models import save_tf2
+
+    def in_example(x):
+        return tf.io.decode_image(tf.io.parse_single_example(x, {"file": tf.io.FixedLenFeature([], tf.string)})["file"])
+
+    decode = {
+        "wav": lambda x: tf.audio.decode_wav(x, 1).audio,
+        "jpeg": tf.io.decode_jpeg,
+        "png in base64": lambda x: tf.io.decode_png(tf.io.decode_base64(x)),
+        "image in an example": in_example,
+    }[kind]
+    report = modelport.check(save_tf2(tmp_path, lambda x: decode(x), tf.TensorSpec([], tf.string, "x")))
+    assert (report.errors, report.warnings) == ([], [])
+
+
+def test_a_trial_run_reports_the_failure_that_got_furthest(tmp_path):
+    import tensorflow as tf
+
+    from support.tensorflow_models import save_tf2
+
+    def function(x):
+        return tf.gather(tf.reshape(x, [1, 224], name="early") * 2, 300, axis=1, name="late")
+
+    (warning,) = modelport.check(save_tf2(tmp_path, function, tf.TensorSpec([None, None], name="x"))).warnings
+    assert "late" in warning.message

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from modelport.data.sample_files import sample_file
 from modelport.formats.images import image_sizes
 from modelport.graph.dtypes import FLOAT32, STRING, Array, as_strings, is_float
 from modelport.graph.ir import Graph, Node, Shape, Signature, TensorSpec
@@ -29,7 +30,7 @@ def candidate_inputs(graph: Graph, signature: Signature, *, varied: bool = False
     With `varied`, each shape is first tried with random integers and real words. These bring out more of a model's
     arithmetic, which suits a comparison, but the model is likelier to refuse them.
     """
-    record = sample_record(graph)
+    record = sample_record(graph, sample_file(graph))
     for guess, size in _guesses(signature):
         if sum(math.prod(guessed_shape(spec, size)) for spec in guess.inputs.values()) <= MOST_VALUES:
             if varied:
@@ -84,8 +85,8 @@ def sample_inputs(signature: Signature, guess: int, text: bytes, *, varied: bool
     return {key: sample(spec) for key, spec in signature.inputs.items()}
 
 
-def sample_record(graph: Graph) -> bytes:
-    """What string inputs get: a tf.Example with every feature of fixed size that the graph parses, or else nothing."""
+def sample_record(graph: Graph, text: bytes = b"") -> bytes:
+    """What string inputs get: a tf.Example with every feature of fixed size that the graph parses, or else `text`."""
     features, room = {}, _MOST_FEATURE_VALUES
     for nodes in (graph.nodes, *(function.nodes for function in graph.functions.values())):
         for node in nodes.values():
@@ -93,9 +94,9 @@ def sample_record(graph: Graph) -> bytes:
                 dtypes, shapes = node.attrs.get("Tdense", ()), node.attrs.get("dense_shapes", ())
                 for key, dtype, shape in zip(_dense_keys(node, nodes, len(dtypes)), dtypes, shapes, strict=False):
                     if shape is not None and None not in shape and 0 <= (size := math.prod(shape)) <= room:
-                        features[key] = [b"" if dtype == STRING else 1.0 if is_float(dtype) else 1] * size
+                        features[key] = [text if dtype == STRING else 1.0 if is_float(dtype) else 1] * size
                         room -= size
-    return serialize_example(features) if features else b""
+    return serialize_example(features) if features else text
 
 
 def _dense_keys(node: Node, nodes: Mapping[str, Node], count: int) -> list[str]:

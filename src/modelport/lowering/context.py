@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from modelport.graph.dtypes import Array, DType
-from modelport.graph.ir import FunctionRef, Graph, Shape
+from modelport.graph.ir import FunctionRef, Graph, Node, Ref, Shape
 from modelport.graph.weights import Weight
 from modelport.steps.values import Complex, Value
 
@@ -58,6 +58,10 @@ class LoweringContext(ABC):
     @abstractmethod
     def call(self, reference: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
         """Lower the body of one of the graph's functions in place, and return its results."""
+
+    @abstractmethod
+    def run(self, nodes: Mapping[str, Node], feeds: Mapping[Ref, Any], fetches: Sequence[Ref]) -> list[Any]:
+        """Lower these nodes in place, and return the fetched values."""
 
     def has_value(self, name: str) -> bool:
         return name in self.variables or name in self.graph.variables

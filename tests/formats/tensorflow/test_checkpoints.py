@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import array_shapes
 import modelport
 from modelport import FormatError, InputError, LimitError, UnsupportedError
 from modelport.formats.tensorflow import table
-from modelport.formats.tensorflow.tensors import read_varint, varint
+from modelport.graph.tensor_proto import read_varint, varint
 from support.tensorflow_models import files_of, floats, save_bundle, session, v1
 
 NUMERIC = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"""

@@ -16,21 +16,20 @@ ROUNDED_OTHERWISE = {
     "Sin": "wasm gives zero for tiny angles",
 }
 FAILS_WHEN_RUN = {
-    *("Bucketize", "DynamicPartition", "LowerBound", "Reshape", "StridedSlice", "UpperBound"),  # On empty tensors.
+    *("BlockLSTM", "DynamicPartition", "Reshape", "StridedSlice"),  # On empty tensors.
     *("TensorArrayV3", "TensorArrayWriteV3", "TensorListConcatV2", "TensorListGetItem", "TensorListScatterV2"),
-    *("BatchMatMulV3", "MatMul", "MaxPool", "SparseToDense"),  # On integers or strings in wasm.
+    *("BatchMatMulV3", "MatMul", "MaxPool", "XlaDotV2"),  # On integers in wasm.
+    *("RaggedTensorToTensor", "SparseToDense"),  # On strings in wasm.
     "TensorScatterAdd",
 }
 
 
 def is_known(case):
     fed = [x.array for x in case.arguments.values() if isinstance(x, Fed)]
-    overlap = case.arguments.get("iou_threshold")
     return (
         str(case) in ROUNDED_OTHERWISE
         or (str(case) in IN_FLOAT32 and fed[0].dtype == np.float64)
         or (str(case) == "Pow" and fed[0].dtype.kind == "i")  # Its results pass the limits of int32.
-        or getattr(overlap, "array", overlap) == 1  # TF.js still drops a box that equals a better one.
     )
 
 

@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16
 
 from support.graphs import graph_model
 from support.nn import runner
-from support.ops import case, check, each, fed, graph_case, random
+from support.ops import assert_same, case, check, each, fed, graph_case, random
 
 SEED = fed([7, -3])
 # The counter's lower half overflows within these draws.
@@ -56,7 +56,7 @@ TESTED_APART = {
 COUNT = 20_000
 STATEFUL = {
     "RandomUniform": {"shape": [COUNT], "dtype": np.float32},
-    "RandomStandardNormal": {"shape": [COUNT // 4, 4], "dtype": np.float64, "seed": 1},
+    "RandomStandardNormal": {"shape": [COUNT // 4, 4], "dtype": np.float64},
     "TruncatedNormal": {"shape": [COUNT], "dtype": np.float16},
     "RandomUniformInt": {"shape": [COUNT], "minval": np.int64(-2), "maxval": np.int64(5)},
     "Multinomial": {"logits": [[0.0, 2.0, -np.inf, 1.0]], "num_samples": COUNT},
@@ -82,6 +82,19 @@ def test_stateful_ops_draw_afresh_from_tensorflows_distribution(op):
     assert np.abs(ours - theirs).max() / COUNT < 0.035
 
 
+@pytest.mark.parametrize("op", [*STATEFUL, "RandomShuffle"])
+def test_seeded_ops_give_tensorflows_numbers_run_after_run(op):
+    def draw():
+        return getattr(tf.raw_ops, op)(**{**STATEFUL.get(op, {"value": np.arange(10)}), "seed": 7, "seed2": -3})
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        result = draw()
+        expected = [session.run(result) for _ in range(3)]
+    for run in (runner(draw), runner(draw)):
+        for wanted in expected:
+            assert_same(run()[0], wanted)
+
+
 def test_a_loop_draws_afresh_in_each_step():
     def draws(count):
         return tf.map_fn(lambda _: tf.random.uniform([], dtype=tf.float64), tf.range(count), tf.float64)
@@ -104,3 +117,19 @@ def test_an_onnx_export_has_the_same_bytes_each_time_and_still_draws_afresh(tmp_
     assert paths[0].read_bytes() == paths[1].read_bytes()
     session = onnxruntime.InferenceSession(paths[0])
     assert len({row.tobytes() for _ in range(2) for row in session.run(None, {})[0]}) == 4
+
+
+def test_a_seeded_op_repeats_in_an_onnx_export_too(tmp_path):
+    import onnxruntime
+
+    import modelport
+    from support.tensorflow_models import save_tf2
+
+    def noisy(x):
+        return tf.random.shuffle(x, seed=2) + tf.random.uniform([9], seed=1)
+
+    modelport.load(save_tf2(tmp_path / "m", noisy, tf.TensorSpec([9], name="x"))).save(tmp_path / "m.onnx")
+    sessions = [onnxruntime.InferenceSession(tmp_path / "m.onnx") for _ in range(2)]
+    first, second = ([s.run(None, {"x": np.arange(9, dtype="f")})[0].tolist() for _ in range(2)] for s in sessions)
+    assert first == second
+    assert first[0] != first[1]

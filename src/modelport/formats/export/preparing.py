@@ -6,13 +6,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from modelport.formats.export.refusals import Refusals
+from modelport.formats.export.rewriting import rewrite_graph
 from modelport.formats.export.simplifying import without_identities
 from modelport.graph.building.names import Names
+from modelport.graph.composites import recurrent
 from modelport.graph.ir import Graph, Node, Ref, Signature, TensorSpec, resource_name
 from modelport.graph.passes.frames import make_functional
 from modelport.graph.passes.freezing import freeze_variables
 from modelport.graph.passes.inlining import inline_calls
 from modelport.graph.passes.pruning import prune
+from modelport.graph.passes.unread_state import without_unread_state
 from modelport.graph.schemas import find_schema
 from modelport.graph.traits import ASSIGN_OPS, VARIABLE_OPS
 from modelport.graph.traversal import ordered, reachable
@@ -53,10 +56,13 @@ def prepare_signature(
     graph, inputs, outputs = _with_own_ends(graph, signature)
     sources = {node.name: node for node in ordered(graph.nodes, inputs.values())}
     needed = {"": Signature({}, {name: TensorSpec(str(Ref(name)), None, None) for name in outputs.values()})}
-    graph = prune(_with_first_values(flatten(graph, needed, options.limits, keeps_asserts=False)), needed)
+    graph = _with_first_values(flatten(graph, needed, options.limits, keeps_asserts=False))
+    graph = prune(without_unread_state(graph, outputs.values(), shared), needed)
     kept = {name: weight for name, weight in graph.variables.items() if name in shared}
     graph = freeze_variables(replace(graph, variables={k: v for k, v in graph.variables.items() if k not in kept}))
     graph = replace(graph, nodes={**sources, **graph.nodes}, variables={**graph.variables, **kept})
+    # Later stages must see the loops that these make. Translation tries the others again, knowing more shapes.
+    graph = rewrite_graph(graph, [recurrent.RULES], options.limits, Refusals(""))
     # These are looked for now, since translation drops control edges and whatever only they lead to.
     for node in reachable(graph, outputs.values()):
         if node.op in options.ops:

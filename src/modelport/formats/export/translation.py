@@ -15,7 +15,8 @@ from modelport.formats.export.simplifying import fold_constants, without_identit
 from modelport.formats.export.target import Target
 from modelport.graph.building.builder import GraphBuilder, Tensor
 from modelport.graph.building.names import Names
-from modelport.graph.building.rewriter import Rewrite
+from modelport.graph.building.rewriter import Library, Rewrite, RewriteRule
+from modelport.graph.composites import COMPOSITES
 from modelport.graph.dtypes import BOOL, INT32, STRING, Array, DType, zero_of
 from modelport.graph.ir import BRANCH_OPS, CASE_OPS, LOOP_OPS, Function, FunctionRef, Graph, Node, Ref, constant_node
 from modelport.graph.traits import writes_state
@@ -75,8 +76,13 @@ class _Translator:
         roots = [*(node.name for node in order if self._touches_state(node)), *roots]
         nodes = {name: self._with_array(node) for name, node in without_identities(nodes, roots).items()}
         nodes = fold_constants(nodes, roots, self._infer(nodes), target.ops, self._budget)
-        sweeps = [dict.fromkeys(CASE_OPS, self._case_as_branch), *target.rules]
-        nodes = without_identities(apply_rules(nodes, sweeps, self._infer, self._refusals), roots)
+        sweeps: list[Mapping[str, RewriteRule]] = [
+            dict.fromkeys(CASE_OPS, self._case_as_branch),
+            COMPOSITES,
+            *target.rules,
+        ]
+        library = Library(self._sources, self._names)
+        nodes = without_identities(apply_rules(nodes, sweeps, self._infer, self._refusals, library), roots)
         facts = self._infer(nodes)
         nodes, types = typed_nodes(fold_constants(nodes, roots, facts, target.ops, self._budget), {})
         used = used_outputs(nodes)

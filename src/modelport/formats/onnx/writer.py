@@ -105,6 +105,8 @@ def _lowered(
     feeds, fetches = (tuple(Ref.parse(spec.name) for spec in specs.values()) for specs in (inputs, signature.outputs))
     trace, state = _trace(Engine(graph, options), Request(feeds, fetches), _input_facts(inputs))
     block = trace.block
+    for step in block.walk():
+        step.effect &= step.in_onnx is None  # Its form in ONNX has no state, and rules leave effects alone.
     rewrite(trace.builder, block, [_without_numpy])
     _refuse_what_onnx_lacks(trace)
     if channels_first:

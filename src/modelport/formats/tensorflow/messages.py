@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from modelport.errors import FormatError, printable
 from modelport.graph.protos import message_classes
+from modelport.graph.tensor_proto import DATA_TYPES, TENSOR_MESSAGES
 from modelport.limits import Limits
 
 Message: TypeAlias = Any
@@ -21,12 +22,7 @@ PACKAGE = "modelport.tensorflow"
 ASSET_TYPE_URL = "type.googleapis.com/tensorflow.AssetFileDef"
 
 MESSAGES = {
-    "Dim": "1:size:int64",
-    "TensorShape": "2:dim:*Dim 3:unknown_rank:bool",
-    "Tensor": """1:dtype:DataType 2:tensor_shape:TensorShape 4:tensor_content:bytes 5:float_val:*float
-        6:double_val:*double 7:int_val:*int32 8:string_val:*bytes 9:scomplex_val:*float 10:int64_val:*int64
-        11:bool_val:*bool 12:dcomplex_val:*double 13:half_val:*int32 16:uint32_val:*uint32 17:uint64_val:*uint64
-        18:float8_val:bytes""",
+    **TENSOR_MESSAGES,
     "AttrList": """2:s:*bytes 3:i:*int64 4:f:*float 5:b:*bool 6:type:*DataType 7:shape:*TensorShape 8:tensor:*Tensor
         9:func:*NameAttrList""",
     "AttrValue": """1:list:|AttrList 2:s:|bytes 3:i:|int64 4:f:|float 5:b:|bool 6:type:|DataType 7:shape:|TensorShape
@@ -115,16 +111,8 @@ MESSAGES = {
     "CheckpointState": "1:model_checkpoint_path:string",
 }
 
-_ELEMENT_TYPES = """INVALID FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32 BFLOAT16
-    QINT16 QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64 FLOAT8_E5M2 FLOAT8_E4M3FN FLOAT8_E4M3FNUZ
-    FLOAT8_E4M3B11FNUZ FLOAT8_E5M2FNUZ INT4 UINT4 INT2 UINT2 FLOAT4_E2M1FN"""
 ENUMS = {
-    "DataType": {
-        f"DT_{name}{suffix}": number + offset
-        for number, name in enumerate(_ELEMENT_TYPES.split())
-        for suffix, offset in (("", 0), ("_REF", 100))
-        if number or not suffix
-    },
+    "DataType": DATA_TYPES,
     "CheckpointFormatVersion": {"LEGACY": 0, "V1": 1, "V2": 2},
 }
 

@@ -10,9 +10,9 @@ from modelport.formats.package import ReadOptions
 from modelport.formats.tensorflow import messages, names
 from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.opaque import entry_dtype
-from modelport.formats.tensorflow.tensors import read_shape
 from modelport.graph import dtypes
 from modelport.graph.ir import Node, Ref, Signature, TensorSpec
+from modelport.graph.tensor_proto import read_shape
 from modelport.limits import Limits
 
 VARIABLE_COLLECTIONS = frozenset(

@@ -10,8 +10,8 @@ import numpy as np
 
 from modelport.errors import UnsupportedError
 from modelport.formats.tensorflow.table import UINT32
-from modelport.formats.tensorflow.tensors import read_varint
 from modelport.graph.dtypes import RESOURCE, VARIANT, DType, name_of, storable_from_tensorflow
+from modelport.graph.tensor_proto import read_varint
 from modelport.graph.weights import Weight
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from modelport.errors import FRESH_COPY, FormatError
 from modelport.formats.tensorflow.names import INDEX_MAGIC
-from modelport.formats.tensorflow.tensors import read_varint, varint
 from modelport.graph.dtypes import Array
+from modelport.graph.tensor_proto import read_varint, varint
 from modelport.limits import Limits
 from modelport.storage import Diagnosis, diagnose
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from modelport.formats.base import Format, WriteOption
+from modelport.formats.base import Format, TargetRuntime, WriteOption
 from modelport.formats.tfjs import names
 
 if TYPE_CHECKING:
@@ -66,6 +66,11 @@ class TfjsFormat(_TfjsFolder):
         from modelport.formats.tfjs.write.graph_model import write
 
         write(package, path, engine_options=engine_options, **options)
+
+    def target_runtime(self, package: Package, path: Path, options: Mapping[str, Any]) -> TargetRuntime | None:
+        from modelport.formats.tfjs.node import start
+
+        return start(package, path)
 
 
 class TfjsWeightsFormat(_TfjsFolder):

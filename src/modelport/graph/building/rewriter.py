@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from modelport.graph.building.builder import GraphBuilder, Size, Tensor
 from modelport.graph.building.facts import InexpressibleError, TensorFacts
 from modelport.graph.building.names import Names
 from modelport.graph.dtypes import STRING, DType
-from modelport.graph.ir import Node, Ref
+from modelport.graph.ir import Function, FunctionRef, Node, Ref
 from modelport.graph.schemas import find_schema
 from modelport.limits import Limits
 
@@ -29,6 +29,13 @@ RewriteRule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 R = TypeVar("R", bound=RewriteRule)
 
 _DEFAULT_LIMITS = Limits()
+
+
+class Library(NamedTuple):
+    """A graph's functions, and the names that they have taken."""
+
+    functions: dict[str, Function]
+    names: Names
 
 
 class RuleSet(dict[str, RewriteRule]):
@@ -48,12 +55,21 @@ class Rewrite(GraphBuilder):
 
     It runs no inference: a rule knows the shapes and contents of the node's inputs, but not of what it adds.
     `inputs` has the type and the facts of each input, and `names` holds every name in the node's graph.
+    `library` has the graph's functions, and gains those that the rule defines.
     """
 
     def __init__(
-        self, node: Node, names: Names, inputs: Sequence[tuple[DType, TensorFacts]], used_outputs: Collection[int] = ()
+        self,
+        node: Node,
+        names: Names,
+        inputs: Sequence[tuple[DType, TensorFacts]],
+        used_outputs: Collection[int] = (),
+        library: Library | None = None,
     ) -> None:
         super().__init__(_DEFAULT_LIMITS, None)
+        self.library = library or Library({}, Names())
+        self._functions, self._function_names = self.library
+        self._own_nodes = self.nodes
         self.node = node
         self._schema = find_schema(node.op)
         self.attrs: Mapping[str, Any] = {**self._schema.defaults, **node.attrs} if self._schema else node.attrs
@@ -86,6 +102,9 @@ class Rewrite(GraphBuilder):
             raise InexpressibleError("on strings")
         return super().constant(value if dtype is None else np.asarray(value, dtype), dtype, name)
 
+    def callee(self, reference: FunctionRef) -> Function:
+        return self._functions[reference.name]
+
     def concat(self, *parts: Any, axis: int = 0) -> Tensor:
         return self.one("ConcatV2", parts, axis)
 
@@ -96,7 +115,7 @@ class Rewrite(GraphBuilder):
         return self.one("Range", 0, stop, 1)
 
     def put(self, node: Node) -> Ref:
-        waits = self.node.control and node.op != "Const"
+        waits = self.node.control and node.op != "Const" and self.nodes is self._own_nodes
         return super().put(replace(node, control=(*node.control, *self.node.control)) if waits else node)
 
     def apply(self, rule: RewriteRule) -> list[Node]:

@@ -98,6 +98,7 @@ def _with_plain_switches(outliner: Outliner, nodes: dict[str, Node], fed: Collec
 
     def add(node: Node) -> Ref:
         result[node.name] = node
+        outliner.note_made(node)
         return Ref(node.name)
 
     for node in ordered(nodes, nodes, fed):
@@ -119,6 +120,7 @@ def _with_plain_switches(outliner: Outliner, nodes: dict[str, Node], fed: Collec
             result[node.name] = replace(node, inputs=(data, predicate), control=control)
             continue
         result[node.name] = Node(node.name, "Identity", (data,), {}, control)
+        outliner.note_made(result[node.name])
         rest = Ref(node.name)
         for index in range(count - 1):
             if (predicate, index) not in tests:
@@ -146,6 +148,8 @@ def _with_plain_merges(outliner: Outliner, nodes: dict[str, Node], results: Sequ
             outliner.note_types(value.name, [Ref(node.name)])
             outliner.note_types(position.name, [Ref(node.name, 1)])
             both = Node(node.name, "IdentityN", (Ref(value.name), Ref(position.name)))
+            for new in (*live, *positions):
+                outliner.note_made(new)
             result.update((new.name, new) for new in (*live, *positions, value, position, both))
     return result
 

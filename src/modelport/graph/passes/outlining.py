@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from modelport.graph.building.names import Names
 from modelport.graph.dtypes import FLOAT32, DType
 from modelport.graph.ir import KEEPS_REFS_ATTR, Function, FunctionRef, Node, Ref
+from modelport.graph.schemas import find_schema
 
 
 def passing_on(node: Node, source: Ref) -> Node:
@@ -41,6 +42,14 @@ class Outliner:
 
     def note_types(self, name: str, like: Sequence[Ref]) -> None:
         self._types.update((Ref(name, index), dtype) for index, dtype in enumerate(self.types_of(like)))
+
+    def note_made(self, node: Node) -> None:
+        """Note the types of a new node, which its op and its inputs settle."""
+        schema = find_schema(node.op)
+        assert schema is not None
+        attrs = {**node.attrs, **schema.attrs_from_inputs(self.types_of(node.inputs), node.attrs)}
+        types = enumerate(schema.output_types(attrs))
+        self._types.update((Ref(node.name, index), dtype) for index, dtype in types if dtype is not None)
 
     @staticmethod
     def cut(inner: Mapping[str, Node], results: Iterable[Ref], targets: Iterable[str]) -> Part:

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from modelport.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from modelport import forking
+from modelport.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from modelport.lowering.builder import Builder
 from modelport.lowering.helpers.numerics import type_info
-from modelport.steps.values import Value
+from modelport.steps.values import TensorType, Value
 
 UINT64: DType = np.dtype(np.uint64)
 BLOCKS_PER_RESERVATION = 256
@@ -26,6 +28,27 @@ _SCRAMBLING_KEY = 0x02461E29_3EC8F720
 _WORD = 2**32
 _TRIES = 16
 """Normal numbers drawn for each group of truncated ones. Too few are in range once in 10^14 groups."""
+
+
+class _Counter:
+    """How far a seeded op has got. It lasts as a table does, but is not the model's state, so nothing resets it."""
+
+    mutable = is_changed = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._blocks = 0
+        self._lock = forking.Lock()
+
+    def advance(self, blocks: Array) -> int:
+        with self._lock:
+            start, self._blocks = self._blocks, (self._blocks + int(blocks)) % 2**63
+        return start
+
+
+def _random_start(seed: int, b: Builder, blocks: Value) -> Value:
+    """An ONNX file keeps no counter, but its own generator also repeats from one session to the next."""
+    return b.squeeze(b.cast(b.emit("RandomUniform", shape=[1], high=2.0**62, seed=float(seed)), INT64), 0)
 
 
 @dataclass(frozen=True)
@@ -43,6 +66,17 @@ class Stream:
         noise = b.cast(b.emit("RandomUniform", shape=[2], high=float(_WORD)), UINT64)
         key = b.emit("Gather", noise, 0) * _WORD + b.emit("Gather", noise, 1)
         return cls(b, key, b.const(0, UINT64), b.const(next(b.lowering.stream_numbers), UINT64))
+
+    @classmethod
+    def continued(cls, b: Builder, seed: int, seed2: int, blocks: Value) -> Stream:
+        """That of a stateful op. With a seed, each run takes `blocks` from where the last one stopped."""
+        if not seed and not seed2:
+            return cls.fresh(b)
+        name = f"random/{seed}/{seed2}/{b.origin}"
+        counter = b.lowering.tables.setdefault(name, _Counter(name))
+        (start,) = b.host(counter.advance, [blocks], [TensorType(INT64, ())], effect=True)
+        start.step.in_onnx = partial(_random_start, (seed * 31 + seed2) % 2**23)
+        return cls(b, b.const(seed % 2**64, UINT64), b.cast(start, UINT64), b.const(seed2 % 2**64, UINT64))
 
     @classmethod
     def seeded(cls, b: Builder, seed: Value) -> Stream:

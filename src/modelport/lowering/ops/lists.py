@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from modelport.graph.dtypes import INT32, INT64, DType, name_of
+from modelport.graph.dtypes import INT32, INT64, STRING, VARIANT, DType, name_of
 from modelport.graph.ir import Shape
 from modelport.lowering.builder import Builder
 from modelport.lowering.context import Resource, Unusable
@@ -22,6 +22,9 @@ def _promise(b: Builder, shape: Shape) -> Value | None:
 
 @op("TensorListReserve", any_type=True)
 def reserve(b: Builder, element_shape: Value, count: Value, *, element_dtype: DType) -> TensorList | Unusable:
+    # Ragged variants travel as strings. The lists that start empty are a loop's records for its gradient.
+    if element_dtype == VARIANT and b.node.op == "TensorListReserve":
+        element_dtype = STRING
     if element_dtype.names or element_dtype.kind == "c":
         return Unusable(f"a list of {name_of(element_dtype)} elements")
     return TensorList.blank(b, element_dtype, count, element_shape)

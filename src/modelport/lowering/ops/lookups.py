@@ -89,12 +89,16 @@ def find(b: Builder, handle: Resource, keys: Value, default: Value) -> Value:
             table.find, [keys, default], [TensorType(table.value_dtype, shape)], effect=not _is_settled(table)
         )
         found.guarantee = Guarantee(_bounds(table, default), is_elementwise=not table.key_shape + table.value_shape)
-        if found.step and _is_settled(table) and table.key_dtype == STRING and default.size == 1:
-            found.step.in_onnx = partial(_find_by_label_encoder, table)
+        # A request that writes to a table has no ONNX form, so in any other even a mutable table is constant.
+        is_plain = not table.key_shape + table.value_shape and default.size == 1
+        if found.step and is_plain and (table.is_filled or not table.is_static):
+            found.step.in_onnx = partial(_find_in_onnx, table)
     return b.cast(found, default.dtype)
 
 
-def _find_by_label_encoder(table: HashTable, b: Builder, keys: Value, default: Value) -> Value:
+def _find_in_onnx(table: HashTable, b: Builder, keys: Value, default: Value) -> Value:
+    if keys.dtype != STRING:
+        return _find_in_constants(b, table, b.cast(keys, INT64), b.cast(default, table.value_dtype))
     own, values = table.export()
     places = b.value(INT64, keys.shape)
     # The op refuses to have no keys, so an empty table gets one that leads to the default too.

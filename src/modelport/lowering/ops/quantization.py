@@ -105,27 +105,6 @@ def quantize_and_dequantize_fixed(
     )
 
 
-@op("Dequantize")
-def dequantize(
-    b: Builder, x: Value, low: Value, high: Value, *, mode: str, narrow_range: bool, axis: int, dtype: DType
-) -> Value:
-    """Of stored weights: nothing computes in TensorFlow's quantized types."""
-    stored = x.known("quantized input")
-    integers = stored[stored.dtype.names[0]] if stored.dtype.names else stored
-    levels, limits = b.const(integers.astype(FLOAT32)), np.iinfo(integers.dtype)
-    if axis != -1:
-        low, high = (along(b, bound, b.axis(axis, x.rank), x.rank) for bound in (low, high))
-    if mode == "SCALED":
-        step = high / limits.max
-        return b.cast(levels * (b.maximum(step, low / (limits.min + narrow_range)) if limits.min else step), dtype)
-    step = (high - low) / (limits.max - limits.min)
-    if mode == "MIN_FIRST":
-        low = b.where(b.equal(step, 0), low, b.cast(rounded(b, low / step), FLOAT32) * step)
-    elif mode != "MIN_COMBINED":
-        raise UnsupportedError(f"its mode {mode!r} is not supported")
-    return b.cast((levels - limits.min) * step + low, dtype)
-
-
 # Between a QuantizeLinear and a DequantizeLinear, levels are always unsigned. On x86 processors without VNNI, ONNX
 # Runtime's kernels for signed weights saturate, and give wrong sums.
 

@@ -1,7 +1,7 @@
 """Random numbers.
 
-Stateless ops and `tf.random.Generator` give TensorFlow's own numbers, from the Philox generator.
-Stateful ops draw afresh on every run, whatever their `seed`.
+Stateless ops, `tf.random.Generator` and stateful ops with a seed give TensorFlow's own numbers, from the Philox
+generator. Stateful ops without a seed draw afresh in every process.
 """
 
 from __future__ import annotations
@@ -24,8 +24,6 @@ from modelport.steps.values import Complex, TensorType, Value
 Draw = Callable[..., Value]
 """Takes a Stream, a count, a dtype and the op's further inputs, and gives a vector."""
 
-# With these, TensorFlow repeats one sequence of results in each session. Here every run is fresh.
-_SEEDS = ("seed", "seed2")
 _PHILOX, _AUTOMATIC = 1, 3
 
 
@@ -44,8 +42,9 @@ def _shaped(draw: Draw, stream: Stream, shape: Value, dtype: DType, *rest: Value
     return b.reshape(draw(stream, b.emit("ReduceProd", sizes, keepdims=0), dtype, *rest), sizes)
 
 
-def _stateful(draw: Draw, b: Builder, shape: Value, *, dtype: DType) -> Value:
-    return _shaped(draw, Stream.fresh(b), shape, dtype)
+def _stateful(draw: Draw, b: Builder, shape: Value, *rest: Value, dtype: DType, seed: int, seed2: int) -> Value:
+    count = b.emit("ReduceProd", b.vector(shape), keepdims=0)
+    return _shaped(draw, Stream.continued(b, seed, seed2, count * BLOCKS_PER_RESERVATION), shape, dtype, *rest)
 
 
 def _stateless(draw: Draw, b: Builder, shape: Value, seed: Value, *rest: Value, dtype: DType) -> Value:
@@ -79,12 +78,12 @@ for _name, (_draw, _stateful_name) in _DISTRIBUTIONS.items():
     op(_name)(partial(_stateless, _draw))
     op(f"{_name}V2")(partial(_stateless_v2, _draw))
     if _stateful_name:
-        op(_stateful_name, ignoring=_SEEDS)(partial(_stateful, _draw))
+        op(_stateful_name)(partial(_stateful, _draw))
 
 
-@op("RandomUniformInt", ignoring=_SEEDS)
-def random_integers(b: Builder, shape: Value, low: Value, high: Value) -> Value:
-    return _shaped(_integers_between, Stream.fresh(b), shape, low.dtype, low, high)
+@op("RandomUniformInt")
+def random_integers(b: Builder, shape: Value, low: Value, high: Value, *, seed: int, seed2: int) -> Value:
+    return _stateful(_integers_between, b, shape, low, high, dtype=low.dtype, seed=seed, seed2=seed2)
 
 
 @op("StatelessRandomGetKeyCounter")
@@ -113,9 +112,10 @@ def read_and_skip(b: Builder, handle: Resource, algorithm: Value, count: Value) 
     return b.slice(state, 0, 0, 3)
 
 
-@op("Multinomial", ignoring=_SEEDS)
-@op("StatelessMultinomial")
-def multinomial(b: Builder, logits: Value, count: Value, seed: Value | None = None, *, output_dtype: DType) -> Value:
+@op("Multinomial", "StatelessMultinomial")
+def multinomial(
+    b: Builder, logits: Value, count: Value, *given: Value, output_dtype: DType, seed: int = 0, seed2: int = 0
+) -> Value:
     if not is_float(logits.dtype):
         raise UnsupportedError(f"logits of {name_of(logits.dtype)} are not supported")
     logits, count = b.cast(with_rank(b, logits, 2, "its logits"), FLOAT64), b.cast(count, INT64)
@@ -125,7 +125,8 @@ def multinomial(b: Builder, logits: Value, count: Value, seed: Value | None = No
     finite = b.emit("Abs", logits) < np.inf
     peak = b.emit("ReduceMax", b.where(finite, logits, -np.inf), b.vector([1]))
     totals = b.emit("CumSum", b.where(finite, b.emit("Exp", logits - peak), 0), 1)
-    stream = Stream.fresh(b) if seed is None else Stream.seeded(b, seed)
+    reserved = rows * ((count + 3) / 4 * 8) * BLOCKS_PER_RESERVATION
+    stream = Stream.seeded(b, *given) if given else Stream.continued(b, seed, seed2, reserved)
     targets = b.reshape(stream.uniform(rows * count, FLOAT64), [rows, count]) * b.slice(totals, 1, -1)
 
     def halve(_: Value, carried: list[Value]) -> Iteration:
@@ -139,21 +140,27 @@ def multinomial(b: Builder, logits: Value, count: Value, seed: Value | None = No
     return b.cast(found, output_dtype)
 
 
-@op("RandomShuffle", ignoring=_SEEDS, any_type=True)
-@op("StatelessShuffle", any_type=True)
-def shuffle(b: Builder, x: Value | Complex, *source: Value) -> Value | Complex:
+@op("RandomShuffle", "StatelessShuffle", any_type=True)
+def shuffle(b: Builder, x: Value | Complex, *source: Value, seed: int = 0, seed2: int = 0) -> Value | Complex:
     if x.shape == ():
         return x
     count = b.dim(x.real if isinstance(x, Complex) else x, 0)
     if count.const == 0:
         return x
-    if source:
-        draws = _keyed(b, *source).integers(count, INT32)
+    if source or seed or seed2:
+        stream = _keyed(b, *source) if source else Stream.continued(b, seed, seed2, (count + 2) / 4)
+        draws = stream.integers(count, INT32)
         (order,) = b.host(_swapped_in_turn, [draws], [TensorType(INT64, draws.shape)])
+        if order.step and not source:
+            order.step.in_onnx = _sorted_by
     else:
-        _, order = b.emit_many("TopK", 2, Stream.fresh(b).uniform(count, FLOAT64), b.vector([count]))
+        order = _sorted_by(b, Stream.fresh(b).uniform(count, FLOAT64))
     shuffled: Value | Complex = b.op("Gather", x, order)
     return shuffled
+
+
+def _sorted_by(b: Builder, draws: Value) -> Value:
+    return b.emit_many("TopK", 2, b.cast(draws, FLOAT64), b.shape(draws))[1]
 
 
 def _swapped_in_turn(draws: Array) -> list[int]:

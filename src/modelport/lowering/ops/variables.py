@@ -98,15 +98,44 @@ def count_up_to(b: Builder, handle: Resource, *, limit: int) -> Value:
 def scatter(b: Builder, handle: Resource, indices: Value, updates: Value) -> Resource | None:
     old, how = read(b, handle), b.node.op.rpartition("Scatter")[2]
     rows = b.reshape(indices, [b.size(indices), 1])
-    shape = b.vector([b.size(indices), b.slice(b.shape(old), 0, 1)])
-    updates = b.reshape(updates, shape) if updates.rank else b.expand(updates, shape)
+    updates = _by_row(b, old, indices, updates)
     return _store(b, handle, scattered(_SCATTERS[how], b, old, rows, -updates if how == "Sub" else updates))
 
 
+def _by_row(b: Builder, old: Value, indices: Value, updates: Value) -> Value:
+    shape = b.vector([b.size(indices), b.slice(b.shape(old), 0, 1)])
+    return b.reshape(updates, shape) if updates.rank else b.expand(updates, shape)
+
+
 @op(
-    *(f"{kind}ScatterNd{how}" for kind in ("", "Resource") for how in ("Update", "Add", "Sub")),
+    *(f"{kind}ScatterNd{how}" for kind in ("", "Resource") for how in ("Update", "Add", "Sub", "Min", "Max")),
     ignoring=("use_locking",),
 )
 def scatter_nd(b: Builder, handle: Resource, indices: Value, updates: Value) -> Resource | None:
     how = b.node.op.rpartition("ScatterNd")[2]
     return _store(b, handle, b.op(f"TensorScatter{how}", read(b, handle), indices, updates))
+
+
+@op("ScatterDiv", "ResourceScatterDiv", ignoring=("use_locking",))
+def scatter_div(b: Builder, handle: Resource, indices: Value, updates: Value) -> Resource | None:
+    old = read(b, handle)
+    rows = b.reshape(indices, [b.size(indices), 1])
+    ones = b.full(b.shape(old), 1, old.dtype)
+    return _store(b, handle, b.op("Div", old, scattered("mul", b, ones, rows, _by_row(b, old, indices, updates))))
+
+
+@op("StridedSliceAssign", "ResourceStridedSliceAssign", ignoring=("T", "Index"))
+def assign_slice(b: Builder, handle: Resource, *inputs: Value, **masks: int) -> Resource | None:
+    return _store(b, handle, b.op("TensorStridedSliceUpdate", read(b, handle), *inputs, **masks))
+
+
+@op("TemporaryVariable", ignoring=("var_name",), any_type=True)
+def temporary(b: Builder, *, dtype: DType, shape: Shape) -> Resource:
+    return Resource(f"temporary/{b.origin}", dtype, shape, is_ref=True)
+
+
+@op("DestroyTemporaryVariable", ignoring=("var_name",), any_type=True)
+def destroy_temporary(b: Builder, handle: Resource) -> Any:
+    value = read(b, handle)
+    b.lowering.variables.pop(handle.name, None)
+    return value

@@ -24,7 +24,7 @@ _POOLS = ("AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D")
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
 
-@LAYOUT.rule(*_CONVOLUTIONS, *_POOLS, *_TRANSPOSED, "DepthToSpace")
+@LAYOUT.rule(*_CONVOLUTIONS, *_POOLS, *_TRANSPOSED, "DepthToSpace", "SpaceToDepth")
 def channels_last(r: Rewrite, *given: Tensor) -> Tensor | None:
     layout = r.attrs["data_format"]
     if not layout.startswith("NC"):

@@ -12,7 +12,6 @@ from modelport.graph.building.rewriter import Rewrite, RuleSet
 from modelport.graph.dtypes import FLOAT32, INT32, is_float, zero_of
 
 RULES = RuleSet(
-    AccumulateNV2=lambda r, terms: r.one("AddN", terms),
     Angle=lambda r, z: r.one("Atan2", _part(r, "Imag", z), _part(r, "Real", z)),
     ApproximateEqual=lambda r, x, y: r.one("Less", r.one("Abs", x - y), r.attrs["tolerance"]),
     BatchToSpace=lambda r, x, crops: r.one("BatchToSpaceND", x, [r.attrs["block_size"]] * 2, crops),

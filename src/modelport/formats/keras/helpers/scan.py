@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any
 
 from modelport.formats.keras.helpers.cells import Cell
-from modelport.formats.keras.helpers.tensors import dims, op, select, with_rank
+from modelport.formats.keras.helpers.tensors import dims, select, with_rank
 from modelport.graph.building.builder import Tensor
-from modelport.graph.dtypes import INT32
+from modelport.graph.building.loops import over_time
 from modelport.graph.ir import EQUIVALENT_ATTR, FunctionRef
 
 NATIVE_OP = "_Recurrence"
@@ -45,34 +45,12 @@ def scan(
 def _loop(
     cell: Cell, sequences: list[Tensor], weights: list[Tensor], states: Sequence[Tensor], keep_steps: bool
 ) -> list[Tensor]:
-    builder, dtype = states[0].builder, states[0].dtype
-    steps = sequences[0].size(0)
-    count = steps if isinstance(steps, Tensor) else builder.constant(steps, INT32)
-    element_shape = [-1 if length is None else length for length in dims(states[0])]
-    lists = [builder.one("TensorListReserve", element_shape, count, element_dtype=dtype)] if keep_steps else []
-    groups = [sequences, weights, states, lists]
-    variables = [builder.constant(0, INT32), count, *(member for group in groups for member in group)]
-
-    def body(step: Tensor, count: Tensor, *rest: Tensor) -> list[Tensor]:
-        remaining = iter(rest)
-        sequences, weights, old, lists = (list(islice(remaining, len(group))) for group in groups)
-        projected, *mask = (op("GatherV2", sequence, step, 0) for sequence in sequences)
+    def step(items: list[Tensor], weights: list[Tensor], old: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        projected, *mask = items
         new = cell.step(projected, old, weights)
         if mask:
             new = [select(mask[0], *pair) for pair in zip(new, old, strict=True)]
-        lists = [op("TensorListSetItem", outputs, step, new[0]) for outputs in lists]
-        return [step + 1, count, *sequences, *weights, *new, *lists]
+        return new, new[:keep_steps]
 
-    def condition(step: Tensor, count: Tensor, *_: Tensor) -> list[Tensor]:
-        return [op("Less", step, count)]
-
-    results = builder.op(
-        "StatelessWhile",
-        variables,
-        cond=builder.function("recurrence_condition", variables, condition, varying=True),
-        body=builder.function("recurrence_step", variables, body, varying=True),
-    )
-    finals: list[Tensor] = results[2 + len(sequences) + len(weights) :]
-    if keep_steps:
-        finals.append(op("TensorListStack", finals.pop(), element_shape, element_dtype=dtype))
-    return finals
+    finals, stacks = over_time(step, sequences[0].size(0), sequences, weights, states, states[:keep_steps])
+    return finals + stacks

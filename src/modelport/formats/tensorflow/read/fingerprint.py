@@ -13,7 +13,7 @@ from typing import NamedTuple
 from modelport.formats.package import Finding, Package
 from modelport.formats.tensorflow import messages, names
 from modelport.formats.tensorflow.read.checkpoint import SAVED_MODEL_PREFIX
-from modelport.formats.tensorflow.tensors import read_varint
+from modelport.graph.tensor_proto import read_varint
 from modelport.lowering.numpy_kernels.hashes import fingerprints
 from modelport.storage import Source, diagnose
 

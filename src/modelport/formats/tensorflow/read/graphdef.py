@@ -10,13 +10,14 @@ from typing import Any
 from modelport.errors import FormatError, UnsupportedError, listing
 from modelport.formats.custom_outputs import CustomOutputs
 from modelport.formats.tensorflow import messages
+from modelport.formats.tensorflow.attributes import has_kind, read_attr, read_attrs
 from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.opaque import entry_dtype
 from modelport.formats.tensorflow.read.legacy import modernised
-from modelport.formats.tensorflow.tensors import has_kind, read_attr, read_attrs, read_tensor
 from modelport.graph import dtypes
 from modelport.graph.ir import UNSUPPORTED_OP, Function, FunctionRef, Graph, Node, Ref
 from modelport.graph.schemas import Argument, OpSchema, find_schema
+from modelport.graph.tensor_proto import read_tensor
 from modelport.graph.traversal import all_nodes, called_functions
 from modelport.graph.weights import Weight
 from modelport.limits import Limits

@@ -18,11 +18,19 @@ _TABLE_OPS = """HashTable MutableHashTable MutableHashTableOfTensors InitializeT
     LookupTableExport LookupTableFind LookupTableImport LookupTableInsert LookupTableSize"""
 _TENSOR_ARRAY_OPS = ("", "Close", "Concat", "Gather", "Read", "Scatter", "Size", "Split", "Write")
 _BATCHED_OPS = """Cholesky FFT FFT2D FFT3D IFFT IFFT2D IFFT3D MatrixBandPart MatrixDeterminant MatrixDiag MatrixDiagPart
-    MatrixInverse MatrixSetDiag MatrixSolve MatrixTriangularSolve"""
+    MatrixInverse MatrixSetDiag MatrixSolve MatrixSolveLs MatrixTriangularSolve SelfAdjointEig SelfAdjointEigV2 Svd"""
 _REF_OPS = ("Enter", "Exit", "Identity", "Merge", "NextIteration", "Switch")
+# Apple's fork for M1 Macs saves its own names. With further inputs they are fused ops, which nothing describes.
+_APPLE_OPS = {
+    "MLCMatMul": ("MatMul", ("transpose_a", "transpose_b")),
+    "MLCConv2D": ("Conv2D", ("strides", "padding", "explicit_paddings", "data_format", "dilations")),
+}
 
 RENAMED = {
     "Inv": "Reciprocal",
+    "InvGrad": "ReciprocalGrad",
+    "XlaIf": "If",
+    "XlaWhile": "While",
     "PlaceholderV2": "Placeholder",
     "Variable": "VariableV2",
     **{op: f"{op}V2" for op in _TABLE_OPS.split()},
@@ -42,6 +50,9 @@ def modernised(node: Node, version: int) -> Iterator[Node]:
         node = replace(node, attrs={**attrs, "shared_name": ""})
     if node.op in RENAMED:
         yield replace(node, op=RENAMED[node.op])
+    elif node.op in _APPLE_OPS and len(node.inputs) == 2 and not attrs.get("fused_ops"):
+        op, kept = _APPLE_OPS[node.op]
+        yield replace(node, op=op, attrs={key: attrs[key] for key in kept if key in attrs})
     elif node.op == "Concat":
         yield replace(node, op="ConcatV2", inputs=(*node.inputs[1:], *node.inputs[:1]))
     elif node.op == "TopK" and isinstance(attrs.get("k"), int):

@@ -18,10 +18,10 @@ from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.opaque import entry_dtype
 from modelport.formats.tensorflow.read.bundle import OBJECT_GRAPH_KEY
 from modelport.formats.tensorflow.read.restore import Checkpoint, bind
-from modelport.formats.tensorflow.tensors import read_shape
 from modelport.graph.building.names import Names
 from modelport.graph.dtypes import STRING
 from modelport.graph.ir import CALL_OPS, UNSUPPORTED_OP, FunctionRef, Graph, Node, Ref, resource_name
+from modelport.graph.tensor_proto import read_shape
 from modelport.graph.traits import VARIABLE_OPS
 from modelport.graph.weights import Weight
 

@@ -13,8 +13,8 @@ from modelport.formats.tensorflow import messages
 from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.read.bundle import assembled, extents_of, region_of, region_shape
 from modelport.formats.tensorflow.table import read_table
-from modelport.formats.tensorflow.tensors import listed_values, stored_dtype, stored_shape
 from modelport.graph.dtypes import Array, DType
+from modelport.graph.tensor_proto import listed_values, stored_dtype, stored_shape
 from modelport.graph.weights import Weight
 from modelport.storage import Store
 

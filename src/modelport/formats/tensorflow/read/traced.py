@@ -13,9 +13,9 @@ from modelport.formats.tensorflow import messages
 from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.opaque import entry_dtype, is_opaque
 from modelport.formats.tensorflow.read.objects import ObjectGraph
-from modelport.formats.tensorflow.tensors import read_shape
 from modelport.graph.dtypes import BOOL, DType
 from modelport.graph.ir import DEFAULT_SIGNATURE, Function, Ref, Shape, Signature, TensorSpec
+from modelport.graph.tensor_proto import read_shape
 
 _CALL = "__call__"
 _KERAS_OWN = ("call_and_return_all_conditional_losses", "keras_api")

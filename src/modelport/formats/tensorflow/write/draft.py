@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from modelport.formats.export.preparing import flatten
+from modelport.formats.tensorflow.write.cpu import for_any_processor
 from modelport.formats.tensorflow.write.graphdef import refuse_foreign_ops, schema_of
 from modelport.graph.building.names import Names
 from modelport.graph.ir import (
@@ -69,6 +70,7 @@ def flat_draft(graph: Graph, signatures: Mapping[str, Signature], target: str, l
     """Only what the signatures need, with calls expanded, TF1 control flow made functional, and valid names."""
     graph = flatten(graph, signatures, limits, keeps_asserts=True)
     refuse_foreign_ops(graph, target)
+    graph = for_any_processor(graph, target, limits)
     graph = with_types(map_nodes(_with_invariants_forwarded(graph), _with_shared_name))
     draft = _with_shapes(Draft(graph, signatures), limits)
     draft = draft.renamed(_valid_names(draft.graph.nodes))

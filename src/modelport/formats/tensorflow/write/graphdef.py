@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from modelport.errors import FormatError, UnsupportedError, listing, printable
+from modelport.formats.tensorflow.attributes import write_attr
 from modelport.formats.tensorflow.messages import Message
-from modelport.formats.tensorflow.tensors import write_attr
 from modelport.graph.dtypes import DType, tensorflow_number
 from modelport.graph.ir import UNSUPPORTED_OP, Function, Graph, Node, Ref
 from modelport.graph.schemas import OpSchema, find_schema

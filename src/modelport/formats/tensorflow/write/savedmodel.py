@@ -19,7 +19,6 @@ from modelport.formats.tensorflow.companions import asset_key
 from modelport.formats.tensorflow.extras import SavedModelExtras
 from modelport.formats.tensorflow.messages import ENUMS, Message
 from modelport.formats.tensorflow.metagraph import VARIABLE_COLLECTIONS
-from modelport.formats.tensorflow.tensors import write_shape
 from modelport.formats.tensorflow.write.checkpoint import write_bundle
 from modelport.formats.tensorflow.write.draft import Draft, flat_draft, group_initializers
 from modelport.formats.tensorflow.write.graphdef import encode_graph, serialized
@@ -28,6 +27,7 @@ from modelport.formats.tensorflow.write.variables import trainable_variables, wi
 from modelport.graph.building.names import Names
 from modelport.graph.dtypes import STRING, as_strings, tensorflow_number
 from modelport.graph.ir import Graph, Node, Ref, Signature, TensorSpec
+from modelport.graph.tensor_proto import write_shape
 from modelport.graph.traversal import why_no_output
 from modelport.graph.weights import Weight, WeightPart
 from modelport.limits import Limits

@@ -15,7 +15,7 @@ from modelport.graph.weights import Weight
 
 _PLAIN_OP = {kernel.op: plain for plain, kernel in TFJS.fused_kernels.items()}
 _FUSED_ATTRS = {"fused_ops": "list(string)", "num_args": "int", "leakyrelu_alpha": "float"}
-_UNKNOWN_TO_TFJS = {"int16": INT32, "uint16": INT32, "bfloat16": FLOAT32}
+_UNKNOWN_TO_TFJS = {"bfloat16": FLOAT32} | dict.fromkeys(("int16", "uint16", "uint32"), INT32)
 # TF.js keeps tensors by name in plain objects, which have these already.
 _JAVASCRIPT_PROPERTIES = (
     *("__proto__", "constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable"),

@@ -73,8 +73,7 @@ def _type_problem(op: str, types: Sequence[DType]) -> str | None:
             return "on strings"
         if dtype.kind == "c" and op not in _COMPLEX_OPS:
             return "on complex numbers"
-        is_quantized = name_of(dtype).startswith("q")
-        if is_quantized or (dtype.kind == "u" and dtype.itemsize >= 4):
+        if name_of(dtype).startswith(("q", "uint64")):
             return f"on {name_of(dtype)}"
     return None
 

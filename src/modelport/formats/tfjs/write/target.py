@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from modelport.formats.export.rules import convolution, einsum, indexing, simpler_ops
 from modelport.formats.export.target import FusedKernel, Target
-from modelport.formats.tfjs.write.rules import bounds, complex_numbers, corrections, kernel_faults, numbers, windows
+from modelport.formats.tfjs.write.rules import (
+    bits,
+    bounds,
+    complex_numbers,
+    corrections,
+    kernel_faults,
+    missing_ops,
+    numbers,
+    text,
+    windows,
+)
 from modelport.formats.tfjs.write.supported_ops import RUNNABLE_OPS, find_problem
 
 _ACTIVATIONS = ("Relu", "Relu6", "Prelu")
@@ -13,6 +23,9 @@ TFJS = Target(
     ops=RUNNABLE_OPS,
     problem=find_problem,
     rules=(
+        missing_ops.RULES,
+        bits.RULES,
+        text.RULES,
         bounds.RULES,
         windows.AS_PATCHES,
         # TF.js lacks these ops, except FakeQuantWithMinMaxVars, which it lists but which passes its input through.

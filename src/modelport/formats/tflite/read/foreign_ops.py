@@ -83,7 +83,8 @@ def _member(value: Any, unspent: int) -> Any:
 def _flex_attrs(operator: OperatorEntry, limits: Limits) -> dict[str, Any]:
     """The options are the op's name, and its NodeDef."""
     from modelport.formats.tensorflow import messages
-    from modelport.formats.tensorflow.tensors import read_attrs, read_tensor
+    from modelport.formats.tensorflow.attributes import read_attrs
+    from modelport.graph.tensor_proto import read_tensor
 
     with _parsing(operator):
         definition = flexbuffers.GetRoot(operator.custom_options.tobytes()).AsVector[1].AsStringBytes

@@ -74,7 +74,11 @@ def suppression(
     r: Rewrite, boxes: Tensor, scores: Tensor, most: Tensor, overlap: Tensor, *rest: Tensor
 ) -> list[Tensor]:
     """TF.js also drops a box at exactly the allowed overlap, heeds that limit in soft mode, and does not pad."""
-    overlap = r.one("Minimum", overlap * (1 + 2**-23) + 1e-30, 1)
+    # It takes no limit above one. Boxes without an area overlap nothing, which has the same effect.
+    suppresses = r.one("Less", overlap, 1)
+    if r.node.op.endswith("V5"):
+        suppresses = r.one("LogicalOr", suppresses, r.one("Greater", rest[1], 0))
+    boxes, overlap = boxes * suppresses.cast(boxes.dtype), r.one("Minimum", overlap * (1 + 2**-23) + 1e-30, 1)
     if r.node.op.endswith("V5"):
         overlap = r.select(r.one("Greater", rest[1], 0), 1, overlap)
         results = r.op(r.node.op, boxes, scores, most, overlap, *rest)[:2]
@@ -158,3 +162,15 @@ def lookup(r: Rewrite, table: Tensor, keys: Tensor, default: Tensor) -> Tensor:
     spare = zero_of(keys.dtype).reshape(1)
     found = r.again(table, r.concat(keys.reshape([-1]), spare), default).rows(0, -1)
     return found.reshape(r.one("Shape", keys))
+
+
+@RULES.rule("LowerBound", "UpperBound")
+def search(r: Rewrite, ordered: Tensor, values: Tensor) -> Tensor | None:
+    """TF.js fails on an input without columns, so each gets a spare one."""
+    if all(x.shape and x.shape[1] for x in (ordered, values)):
+        return None
+    highest = np.inf if is_float(values.dtype) else min(np.iinfo(values.dtype).max, 2**31 - 1)
+    found = r.again(*(r.one("PadV2", x, [[0, 0], [0, 1]], highest) for x in (ordered, values)))
+    return r.one(
+        "Minimum", r.one("Slice", found, [0, 0], r.one("Shape", values)), r.tensor(ordered.size(1)).cast(found.dtype)
+    )

@@ -1,22 +1,39 @@
-"""Shapes, tensors and attribute values, to and from their protobuf messages."""
+"""Shapes and tensors, to and from TensorFlow's protobuf messages. Files hold them, and so do some ops' strings."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from modelport.errors import FormatError, UnsupportedError
-from modelport.formats.tensorflow.messages import Message
 from modelport.graph import dtypes
 from modelport.graph.dtypes import STRING, Array, DType
-from modelport.graph.ir import FunctionRef, Shape, shape_text
+from modelport.graph.ir import Shape, shape_text
 from modelport.graph.weights import Weight
 from modelport.limits import Limits
 
+Message: TypeAlias = Any
+
+TENSOR_MESSAGES = {
+    "Dim": "1:size:int64",
+    "TensorShape": "2:dim:*Dim 3:unknown_rank:bool",
+    "Tensor": """1:dtype:DataType 2:tensor_shape:TensorShape 4:tensor_content:bytes 5:float_val:*float
+        6:double_val:*double 7:int_val:*int32 8:string_val:*bytes 9:scomplex_val:*float 10:int64_val:*int64
+        11:bool_val:*bool 12:dcomplex_val:*double 13:half_val:*int32 16:uint32_val:*uint32 17:uint64_val:*uint64
+        18:float8_val:bytes""",
+}
+_ELEMENT_TYPES = """INVALID FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32 BFLOAT16
+    QINT16 QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64 FLOAT8_E5M2 FLOAT8_E4M3FN FLOAT8_E4M3FNUZ
+    FLOAT8_E4M3B11FNUZ FLOAT8_E5M2FNUZ INT4 UINT4 INT2 UINT2 FLOAT4_E2M1FN"""
+DATA_TYPES = {
+    f"DT_{name}{suffix}": number + offset
+    for number, name in enumerate(_ELEMENT_TYPES.split())
+    for suffix, offset in (("", 0), ("_REF", 100))
+    if number or not suffix
+}
 MOST_AXES = 64  # NumPy's limit.
 
 # Where a tensor without `tensor_content` keeps its elements, and as what. Small integers are all in `int_val`.
@@ -32,8 +49,6 @@ _VALUE_FIELDS = {
     "uint64": ("uint64_val", "uint64"),
     "bool": ("bool_val", "bool"),
 }
-_ATTR_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
-_LIST_FIELDS = ("i", "s", "type", "shape", "f", "b", "func", "tensor")
 
 
 def read_shape(message: Message) -> Shape:
@@ -156,49 +171,6 @@ def raw_bytes(array: Array) -> Array:
     return np.ascontiguousarray(array, native).reshape(-1).view(np.uint8)
 
 
-def read_attr(message: Message, tensor: Callable[[Message], Any]) -> Any:
-    """An attribute's value in the IR's terms. `tensor` converts the tensors in it."""
-    kind = message.WhichOneof("kind")
-    if kind == "placeholder":
-        raise UnsupportedError(f"its attribute ${message.placeholder!r} is left for the function's caller to fill")
-    if kind not in ("list", None):
-        return _read_item(kind, getattr(message, kind), tensor)
-    for field in _LIST_FIELDS:
-        if items := getattr(message.list, field):
-            return tuple(_read_item(field, item, tensor) for item in items)
-    return ()
-
-
-def has_kind(message: Message, kind: str) -> bool:
-    """Whether an attribute's value is of the type that its op's schema gives, such as `list(int)`."""
-    case = message.WhichOneof("kind")
-    if case == "placeholder" or not kind.startswith("list("):
-        return case in ("placeholder", _ATTR_FIELDS.get(kind, kind))
-    member = kind[len("list(") : -1]
-    fields = (field.name for field, _ in message.list.ListFields())
-    return case in ("list", None) and all(field == _ATTR_FIELDS.get(member, member) for field in fields)
-
-
-def _read_item(kind: str, value: Any, tensor: Callable[[Message], Any]) -> Any:
-    match kind:
-        case "type":
-            return dtypes.from_tensorflow(value)
-        case "s":
-            return value.decode("utf-8", "surrogateescape")
-        case "shape":
-            return read_shape(value)
-        case "tensor":
-            return tensor(value)
-        case "func":
-            return FunctionRef(value.name, read_attrs(value.attr, tensor))
-    return value
-
-
-def read_attrs(entries: Message, tensor: Callable[[Message], Any]) -> dict[str, Any]:
-    """Those that start with an underscore are hints to TensorFlow's own runtime, and are left out."""
-    return {key: read_attr(entry.value, tensor) for entry in entries if not (key := entry.key).startswith("_")}
-
-
 def write_shape(message: Message, shape: Shape) -> None:
     message.SetInParent()
     message.unknown_rank = shape is None
@@ -213,36 +185,3 @@ def write_tensor(message: Message, array: Array) -> None:
         message.string_val.extend(array.ravel().tolist())
     else:
         message.tensor_content = raw_bytes(array).tobytes()
-
-
-def write_attr(message: Message, kind: str, value: Any) -> None:
-    """`kind` is the attribute's type in the op's schema, which the value alone does not settle: `()`, `1`."""
-    is_list = kind.startswith("list(")
-    kind = kind.removeprefix("list(").removesuffix(")")
-    field = _ATTR_FIELDS.get(kind, kind)
-    if is_list:
-        message.list.SetInParent()
-    for item in value if is_list else (value,):
-        if field in ("shape", "tensor", "func"):
-            _write_message(getattr(message.list, field).add() if is_list else getattr(message, field), field, item)
-        elif is_list:
-            getattr(message.list, field).append(_scalar(field, item))
-        else:
-            setattr(message, field, _scalar(field, item))
-
-
-def _scalar(field: str, value: Any) -> Any:
-    if field == "s":
-        return value if isinstance(value, bytes) else value.encode("utf-8", "surrogateescape")
-    if field == "type":
-        return dtypes.tensorflow_number(np.dtype(value))
-    return {"i": int, "f": float, "b": bool}[field](value)
-
-
-def _write_message(message: Message, field: str, value: Any) -> None:
-    if field == "shape":
-        write_shape(message, value)
-    elif field == "tensor":
-        write_tensor(message, value.read() if isinstance(value, Weight) else np.asarray(value))
-    else:
-        message.name = value.name
