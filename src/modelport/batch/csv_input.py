@@ -11,25 +11,28 @@ from typing import Any
 from modelport.batch.csv_layout import CsvLayout, find_layout
 from modelport.batch.csv_rows import NO_DELIMITER, Row, read_rows
 from modelport.batch.items import BatchInputs, Item
-from modelport.batch.numbers import MARKS, find_decimal_mark, is_number, parse_number
+from modelport.batch.numbers import MARKS, DecimalMarks, is_number, parse_column, parse_number
 from modelport.batch.tables import MOST_ROWS_PER_BATCH, TableOptions, row_inputs
 from modelport.data.input_files import InputReader, Sample
 from modelport.data.json_arrays import parse_json
 from modelport.errors import InputError
-from modelport.graph.dtypes import STRING
+from modelport.graph.casting import cast_harmlessly
+from modelport.graph.dtypes import STRING, Array
 
 
 def open_csv(path: Path, reader: InputReader, options: TableOptions) -> BatchInputs:
     layout = find_layout(path, reader, options)
     numeric = [at for name, places in layout.positions.items() if reader.specs[name].dtype != STRING for at in places]
     body = _Body(path, layout, numeric, options)
-    count, narrowest = 0, 0
+    count, narrowest, marks = 0, 0, DecimalMarks()
     for count, row in enumerate(body.rows(), 1):
-        narrowest = row.width if count == 1 else min(narrowest, row.width)
+        if count == 1 or row.width < narrowest:
+            narrowest = row.width
+        body.note_numbers(row, marks)
     if not count:
         raise InputError(f"{str(path)!r} has no rows below its header")
     notes = [*layout.notes, *(f"Passing over {kind}, first on line {line}." for kind, line in body.passed_over.items())]
-    mark = MARKS[options.decimal] if options.decimal else find_decimal_mark(body.numbers(), repr(str(path)))
+    mark = MARKS[options.decimal] if options.decimal else marks.choose(repr(str(path)))
     # Some programs end every row with a delimiter.
     decoder = _RowDecoder(layout, numeric, mark, max(narrowest, layout.header.width if layout.header else layout.width))
 
@@ -42,6 +45,7 @@ def open_csv(path: Path, reader: InputReader, options: TableOptions) -> BatchInp
         count=count,
         columns=["row", *options.keep],
         decoder=decoder,
+        column_decoder=decoder.columns,
         contents=decoder.contents,
         layout=(layout.positions, layout.kept, layout.header.cells if layout.header else None),
         most_per_batch=MOST_ROWS_PER_BATCH,
@@ -60,12 +64,13 @@ class _Body:
     def rows(self) -> Iterator[Row]:
         """The rows of data."""
         layout, previous, empty_line = self._layout, None, None
+        names = layout.header and layout.header.cells
         # Under a header, empty cells are a spreadsheet's blank row. But `""` alone is how a value is left empty.
         has_gaps = layout.header is None or layout.delimiter == NO_DELIMITER
         for row in read_rows(self._path, layout.delimiter, self._options.encoding, first_line=layout.first_line):
             if not row.cells and not (has_gaps and row.width):
                 empty_line = empty_line or row.line
-            elif self._repeats_header(row, previous):
+            elif row.cells == names and self._repeats_header(row, previous):
                 self.passed_over.setdefault("repeats of the header", row.line)
             else:
                 if empty_line:
@@ -74,10 +79,9 @@ class _Body:
                 yield row
 
     def _repeats_header(self, row: Row, previous: Row | None) -> bool:
-        """Whether this is the header again, as in files that were joined: it has a word where data has numbers."""
+        """Whether this row, which equals the header, is that again: it has a word where data has numbers."""
         header = self._layout.header
-        if header is None or row.cells != header.cells:
-            return False
+        assert header is not None
         inputs = {at for places in self._layout.positions.values() for at in places}
         others = [
             at for at, cell in enumerate(previous.cells if previous else ()) if at not in inputs and is_number(cell)
@@ -91,13 +95,13 @@ class _Body:
             remedy=f"Delete it, or pass --header-line {header.line} to run it as data.",
         )
 
-    def numbers(self) -> Iterator[tuple[int, str, bool]]:
-        """The cells that must hold numbers, as `find_decimal_mark` takes them."""
-        for row in self.rows() if self._numeric else ():
+    def note_numbers(self, row: Row, marks: DecimalMarks) -> None:
+        has_commas = self._layout.delimiter == ","
+        if marks.may_learn_from("\n".join(row.cells)):
             has_quotes = '"' in row.text
-            for cell in map(row.cell, self._numeric):
+            for cell in filter(marks.may_learn_from, map(row.cell, self._numeric)):
                 is_quoted = has_quotes and ("," in cell or f'"{cell}"' in row.text)
-                yield row.line, cell, self._layout.delimiter == "," and not is_quoted
+                marks.note(row.line, cell, has_commas and not is_quoted)
 
 
 @dataclass(frozen=True)
@@ -112,8 +116,30 @@ class _RowDecoder:
 
     def contents(self, row: Row) -> bytes:
         """The row's cells, and the decimal mark if it bears on them: rows added later may be the first to show it."""
-        numbers = "".join(map(row.cell, self.numeric))
-        return ascii((row.cells, row.width, self.decimal_mark if "." in numbers or "," in numbers else None)).encode()
+        cells, mark = row.cells, ""
+        for position in self.numeric:
+            if position < len(cells) and ("." in cells[position] or "," in cells[position]):
+                mark = self.decimal_mark
+                break
+        return "\0".join([f"{len(cells)} {row.width}{mark}", *cells]).encode("utf-8", "surrogatepass")
+
+    def columns(self, reader: InputReader, rows: Sequence[Row]) -> dict[str, Array] | None:
+        """The inputs of all rows at once, if every row is whole and plain. Otherwise each must be decoded alone."""
+        width = self.layout.width
+        if any(row.width != width or len(row.cells) != width for row in rows):
+            return None
+        table, inputs = list(zip(*(row.cells for row in rows), strict=True)), {}
+        for name, like in self(reader, rows[0]).inputs.items():
+            places = self.layout.positions[name]
+            if like.shape[:1] != (1,) or like.size != len(places):
+                return None
+            cells = table[places[0]] if len(places) == 1 else [row.cells[at] for row in rows for at in places]
+            whole = like.dtype.kind in "biu"
+            values = cells if like.dtype == STRING else parse_column(cells, self.decimal_mark, whole=whole)
+            if values is None:
+                return None
+            inputs[name] = cast_harmlessly(values, like.dtype, name).reshape(len(rows), *like.shape[1:])
+        return inputs
 
     def __call__(self, reader: InputReader, row: Row) -> Sample:
         try:

@@ -47,7 +47,7 @@ def read_rows(
     line = first_line
     try:
         for raw in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=strict):
-            cells, text = [cell.strip() for cell in raw], "".join(taken)
+            cells, text = list(map(str.strip, raw)), "".join(taken)
             while cells and not cells[-1]:
                 cells.pop()
             yield Row(line, cells, len(raw) if len(raw) > 1 or text.strip() else 0, text)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from modelport.data.input_files import InputReader, Sample
+from modelport.graph.dtypes import Array
 
 Decoder: TypeAlias = Callable[[InputReader, Any], Sample]
 """Turns an item's payload into the model's inputs, or raises InputError. It pickles, and runs on a worker."""
@@ -29,6 +30,8 @@ class BatchInputs:
     count: int
     columns: Sequence[str]
     decoder: Decoder
+    column_decoder: Callable[[InputReader, Sequence[Any]], dict[str, Array] | None] | None = None
+    """Decodes many payloads into one batch, or gives None or an InputError if some need `decoder`. It pickles."""
     contents: Callable[[Any], bytes]
     """Gives bytes that differ wherever an item's payload stands for another input. It pickles."""
     layout: object = None

@@ -12,10 +12,11 @@ import numpy as np
 from modelport.batch.identity import model_digest, plugins_digest
 from modelport.batch.items import BatchInputs, Item
 from modelport.batch.parquet_output import ParquetRows
-from modelport.batch.record import RecordEntry, short_digest
+from modelport.batch.record import RecordEntry, plain_entries, short_digest
 from modelport.batch.rows import AnswerFields, CsvRows, JsonRows, RowFormat
-from modelport.batch.runner import Example, Runner
+from modelport.batch.runner import Example, Runner, row_of
 from modelport.data.answers.answer import Answer
+from modelport.data.answers.classes import may_name_classes
 from modelport.data.answers.interpreter import Interpreter
 from modelport.data.images import UnknownRangeError
 from modelport.data.input_files import InputReader, Sample
@@ -88,6 +89,8 @@ class Job:
         self.threads = model.options.threads or 1
         self._interpreter = Interpreter(reader.package, model.options, signature, outputs, min_score)
         labels, specs = reader.package.labels, self._runner.output_specs
+        self._decode_columns = inputs.column_decoder
+        self._shows_classes = bool(top or labels is not None or may_name_classes(specs))
         fields = AnswerFields(top, self._interpreter.may_give)
         self.rows: RowFormat = (
             CsvRows(inputs.columns, fields, labels, specs)
@@ -123,6 +126,8 @@ class Job:
     def __call__(self, items: Sequence[Item]) -> FinishedChunk:
         # Taken first, so that a file that changes in between is seen to have changed.
         digests = [self.input_digest(item) for item in items]
+        if (batch := self._by_columns(items)) is not None:
+            return self._finish_batch(items, digests, batch)
         samples = [self._decoded(item) for item in items]
         outputs = iter(self._runner.run([run for each in samples if isinstance(each, Sample) for run in each.runs()]))
         answers = [
@@ -130,6 +135,21 @@ class Job:
             for each in samples
         ]
         return self._finish(items, digests, answers)
+
+    def _by_columns(self, items: Sequence[Item]) -> Example | None:
+        """The outputs of all items, if they can be decoded and run as one batch."""
+        try:
+            inputs = self._decode_columns and self._decode_columns(self._reader, [item.payload for item in items])
+        except (InputError, LimitError):
+            return None
+        return self._runner.run_batch(inputs) if inputs else None
+
+    def _finish_batch(self, items: Sequence[Item], digests: Sequence[bytes], outputs: Example) -> FinishedChunk:
+        if self._shows_classes or any(map(_holds_nan, outputs.values())):
+            answers = [self._answer(Sample({}), [row_of(outputs, index)]) for index in range(len(items))]
+            return self._finish(items, digests, answers)
+        rows = self.rows.results([item.key for item in items], outputs)
+        return FinishedChunk(b"".join(rows), plain_entries(digests, rows), Tally(len(rows)))
 
     def fail(self, item: Item, error: ModelportError) -> FinishedChunk:
         """The error row of an input that cannot be run."""

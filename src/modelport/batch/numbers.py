@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+
+import numpy as np
 
 from modelport.errors import InputError
+from modelport.graph.dtypes import Array
 
 MARKS = {"point": ".", "comma": ","}
 _WORDS: dict[str, float] = {
@@ -23,6 +26,8 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PLAIN = {".": re.compile(r"[-+0-9eE.\n]*"), ",": re.compile(r"[-+0-9eE,\n]*"), "": re.compile(r"[-+0-9\n]*")}
+_NEWS = {".": re.compile(r",|\.\d{3}\."), ",": re.compile(r"\.|,\d{3},")}
 
 
 def parse_number(cell: str, mark: str) -> float | None:
@@ -39,25 +44,45 @@ def is_number(cell: str) -> bool:
     return any(parse_number(cell, mark) is not None for mark in MARKS.values())
 
 
-def find_decimal_mark(cells: Iterable[tuple[int, str, bool]], file: str) -> str:
-    """The mark that these cells show. Where they leave doubt, an InputError asks for it.
+def parse_column(cells: Sequence[str], mark: str, *, whole: bool) -> Array | None:
+    """What `parse_number` gives for each cell, if all are plain digits with a sign, a `mark` or an exponent."""
+    text = "\n".join(cells)
+    if not _PLAIN["" if whole else mark].fullmatch(text) or max(map(len, cells)) > LONGEST_NUMBER or "-0" in cells:
+        return None
+    try:
+        numbers = np.array(cells if mark == "." else text.replace(mark, ".").split("\n"), np.int64 if whole else float)
+    except (ValueError, OverflowError):
+        return None
+    return numbers if len(numbers) == len(cells) else None
 
-    Each comes with its line, and with whether it stands unquoted between commas. There, 1.250 is what any program
-    writes for a fraction, and a decimal comma could not stand.
-    """
-    proofs: dict[str, str] = {}
-    doubtful = None
-    for line, cell, is_between_commas in cells:
-        if "," not in cell and ("." not in cell or "." in proofs):
-            continue
+
+class DecimalMarks:
+    """Collects what the numbers of a file show of its decimal mark."""
+
+    def __init__(self) -> None:
+        self._proofs: dict[str, str] = {}
+        self._doubtful: str | None = None
+
+    def may_learn_from(self, text: str) -> bool:
+        """Once one mark is proven, only the other's character, or a repeat of its own in a number, can disprove it."""
+        if len(self._proofs) == 1:
+            return _NEWS[next(iter(self._proofs))].search(text) is not None
+        return not self._proofs and ("." in text or "," in text)
+
+    def note(self, line: int, cell: str, is_between_commas: bool) -> None:
+        """Unquoted between commas, 1.250 is what any program writes for a fraction, and no decimal comma can stand."""
         readings = [mark for mark in MARKS.values() if parse_number(cell, mark) is not None]
         if len(readings) == 1:
-            proofs.setdefault(readings[0], f"{cell!r} on line {line}")
+            self._proofs.setdefault(readings[0], f"{cell!r} on line {line}")
         elif readings and not is_between_commas:
-            doubtful = doubtful or f"{cell!r} on line {line}"
-    remedy = "Pass --decimal point or --decimal comma."
-    if len(proofs) > 1:
-        raise InputError(f"{file} uses both decimal marks, in {' and '.join(proofs.values())}", remedy=remedy)
-    if doubtful and not proofs:
-        raise InputError(f"{file} has {doubtful}, which could be a fraction or a number of thousands", remedy=remedy)
-    return next(iter(proofs), ".")
+            self._doubtful = self._doubtful or f"{cell!r} on line {line}"
+
+    def choose(self, file: str) -> str:
+        """The mark. Where the cells leave doubt, an InputError asks for it."""
+        proofs, remedy = self._proofs, "Pass --decimal point or --decimal comma."
+        if len(proofs) > 1:
+            raise InputError(f"{file} uses both decimal marks, in {' and '.join(proofs.values())}", remedy=remedy)
+        if self._doubtful and not proofs:
+            cause = f"{file} has {self._doubtful}, which could be a fraction or a number of thousands"
+            raise InputError(cause, remedy=remedy)
+        return next(iter(proofs), ".")

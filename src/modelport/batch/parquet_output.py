@@ -19,7 +19,7 @@ import numpy as np
 from modelport.batch.items import BatchInputs
 from modelport.batch.parquet_input import import_arrow
 from modelport.batch.record import RECORD_SUFFIX, beside
-from modelport.batch.rows import AnswerFields, JsonRows
+from modelport.batch.rows import AnswerFields, JsonRows, RowFormat
 from modelport.data.answers.answer import Answer
 from modelport.data.json_arrays import parse_json, to_json
 from modelport.errors import InputError, UnsupportedError
@@ -44,6 +44,8 @@ class ParquetRows(JsonRows):
         import_arrow()  # Its absence should not show only when all the work is done.
         super().__init__(key_columns, fields)
         self.answer_columns = ["label", "score", *fields.names()]
+
+    results = RowFormat.results
 
     def _outputs(self, answer: Answer) -> dict[str, Any]:
         return {name: _typed(array) for name, array in answer.outputs.items()}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -30,6 +30,12 @@ class RecordEntry(NamedTuple):
 
     def pack(self) -> bytes:
         return _ENTRY.pack(*self)
+
+
+def plain_entries(input_digests: Sequence[bytes], rows: Sequence[bytes]) -> bytes:
+    """The packed entries of rows that neither failed nor hold NaN."""
+    pairs = zip(input_digests, rows, strict=True)
+    return b"".join([_ENTRY.pack(digest, short_digest(row), len(row), False, False) for digest, row in pairs])
 
 
 def short_digest(data: bytes) -> bytes:

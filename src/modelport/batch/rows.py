@@ -8,7 +8,8 @@ import io
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from modelport.data.answers.answer import Answer, answer_as_json, kind_of, names
 from modelport.data.answers.classes import may_name_classes
 from modelport.data.json_arrays import to_json
 from modelport.errors import UnsupportedError
+from modelport.graph.dtypes import STRING, Array
 from modelport.graph.ir import TensorSpec
 
 MOST_COLUMNS_PER_OUTPUT = 1024
@@ -58,6 +60,11 @@ class RowFormat(ABC):
     @abstractmethod
     def result(self, key: Sequence[Any], answer: Answer, *, labelled: bool) -> bytes: ...
 
+    def results(self, keys: Sequence[Sequence[Any]], outputs: Mapping[str, Array]) -> list[bytes]:
+        """The rows of a batch that has only tensors to show. Formats that can, spell a whole column at once."""
+        answers = (Answer(outputs={name: x[index, ...] for name, x in outputs.items()}) for index in range(len(keys)))
+        return [self.result(key, answer, labelled=False) for key, answer in zip(keys, answers, strict=True)]
+
     @abstractmethod
     def failure(self, key: Sequence[Any], message: str) -> bytes: ...
 
@@ -77,6 +84,14 @@ class JsonRows(RowFormat):
 
     def result(self, key: Sequence[Any], answer: Answer, *, labelled: bool) -> bytes:
         return self._line(key, {**(self._fields.of(answer) if labelled else {}), "outputs": self._outputs(answer)})
+
+    def results(self, keys: Sequence[Sequence[Any]], outputs: Mapping[str, Array]) -> list[bytes]:
+        names, columns, encode = list(outputs), (*self.key_columns, "outputs"), json.JSONEncoder().encode
+        values = zip(*map(to_json, outputs.values()), strict=True)
+        return [
+            f"{encode(dict(zip(columns, (*key, dict(zip(names, own))))))}\n".encode()  # noqa: B905 - slower
+            for key, own in zip(keys, values, strict=True)
+        ]
 
     def _outputs(self, answer: Answer) -> dict[str, Any]:
         return {name: to_json(array) for name, array in answer.outputs.items()}
@@ -139,6 +154,15 @@ class CsvRows(RowFormat):
                 )
         return _csv_line([*cells, None])
 
+    def results(self, keys: Sequence[Sequence[Any]], outputs: Mapping[str, Array]) -> list[bytes]:
+        count = len(keys)
+        if any(x.dtype == STRING or x.size != count * (self._sizes[name] or -1) for name, x in outputs.items()):
+            return super().results(keys, outputs)
+        columns: list[Any] = [map(_inert, column) for column in zip(*keys, strict=True)]
+        columns += [[""] * count] * (2 * self._ranks + len(self._fields.kinds))
+        columns += (column for x in outputs.values() for column in to_json(x.reshape(count, -1).T, bare_nan=True))
+        return _csv_lines(zip(*columns, [""] * count, strict=True))
+
     def failure(self, key: Sequence[Any], message: str) -> bytes:
         return _csv_line([*key, *[None] * (self._width - len(key) - 1), message])
 
@@ -159,10 +183,14 @@ def _column_count(spec: TensorSpec | None) -> int | None:
 
 
 def _csv_line(cells: Sequence[Any]) -> bytes:
-    text = io.StringIO()
+    return _csv_lines([map(_inert, cells)])[0]
+
+
+def _csv_lines(rows: Iterable[Iterable[Any]]) -> list[bytes]:
+    lines: list[str] = []
     # Quoting all text keeps a name in one cell even where a spreadsheet splits at semicolons.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerow(map(_inert, cells))
-    return text.getvalue().encode("utf-8", "backslashreplace")
+    csv.writer(SimpleNamespace(write=lines.append), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
+    return [line.encode("utf-8", "backslashreplace") for line in lines]
 
 
 def _inert(cell: Any) -> Any:

@@ -27,6 +27,10 @@ MODEL_FAULTS = (FormatError, UnsupportedError, FetchError)
 MOST_REMEMBERED_SHAPES = 1024
 
 
+def row_of(outputs: Example, index: int) -> Example:
+    return {name: array[index, ...] for name, array in outputs.items()}
+
+
 class Runner:
     """One way of calling a model, for many examples. It pickles, and is safe to use from many threads.
 
@@ -76,9 +80,10 @@ class Runner:
             if example.keys() == self._input_specs.keys() and all(x.shape[:1] == (1,) for x in example.values()):
                 groups.setdefault(self._type_of(example), []).append(index)
         results: dict[int, Example] = {}
-        for row_type, group in groups.items():
-            if len(group) > 1 and (self._batches_any_shape or self._batching(row_type).is_independent):
-                results.update(zip(group, self._together([examples[index] for index in group]), strict=False))
+        for group in groups.values():
+            stacked = {name: np.concatenate([examples[index][name] for index in group]) for name in self._input_specs}
+            if stacked and (outputs := self.run_batch(stacked)):
+                results.update((index, row_of(outputs, place)) for place, index in enumerate(group))
         return [results.get(index) or self._alone(example) for index, example in enumerate(examples)]
 
     def _type_of(self, example: Example) -> RowType:
@@ -93,15 +98,16 @@ class Runner:
             self._batchings[row_type] = batching
         return batching
 
-    def _together(self, examples: Sequence[Example]) -> list[Example]:
-        """Run the examples in one call. There are no results if it fails, as one bad example would make it."""
-        outputs = self._call({name: np.concatenate([each[name] for each in examples]) for name in examples[0]})
-        if isinstance(outputs, ModelportError) or any(a.shape[:1] != (len(examples),) for a in outputs.values()):
-            return []
-        return [
-            self._unbatched({name: array[index : index + 1] for name, array in outputs.items()})
-            for index in range(len(examples))
-        ]
+    def run_batch(self, inputs: Example) -> Example | None:
+        """The outputs for examples that are stacked already, stacked likewise. None if each must run alone."""
+        count = len(next(iter(inputs.values())))
+        row_type = self._type_of({name: x[:1] for name, x in inputs.items()})
+        if not (self._may_batch and count > 1 and (self._batches_any_shape or self._batching(row_type).is_independent)):
+            return None
+        outputs = self._call(inputs)
+        if isinstance(outputs, ModelportError) or any(array.shape[:1] != (count,) for array in outputs.values()):
+            return None  # One bad example fails the whole call.
+        return {name: array[:, None] if name in self._counting else array for name, array in outputs.items()}
 
     def _alone(self, example: Example) -> Example | ModelportError:
         outputs = self._call(example)

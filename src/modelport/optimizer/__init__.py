@@ -6,6 +6,7 @@ from modelport.lowering.builder import Builder
 from modelport.optimizer import activations, convolutions, normalizations, planar, quantized, transposes, unit_axes
 from modelport.optimizer.indices import simplify_indices
 from modelport.optimizer.nonfinite import guard_steps, guarded_resize
+from modelport.optimizer.recurrences import shorten_loops
 from modelport.optimizer.rewriter import Rule, rewrite
 from modelport.optimizer.signed_zeros import keep_signed_zeros
 from modelport.optimizer.unsafe_fusions import prevent_unsafe_fusions
@@ -32,6 +33,7 @@ def optimize(b: Builder, block: Block) -> None:
 
 def simplify(b: Builder, block: Block) -> None:
     """Apply the rewrites that save work on every device."""
+    shorten_loops(b, block)
     simplify_indices(b, block)
     for rules in ROUNDS:
         rewrite(b, block, rules)

@@ -19,12 +19,12 @@ def count_loops(b: Builder, block: Block) -> None:
     """Gives such loops their number of iterations, in place of their counters and their condition."""
     for step in list(block.walk()):
         if step.op == "Loop" and step.inputs[0] is None and constant_list(step, 1) == [True]:
-            counters = _counters(step)
+            counters = counters_of(step)
             if (count := _iterations(step.attrs["body"].outputs[0], counters)) is not None:
                 _set_count(b, step, count, counters)
 
 
-def _counters(loop: Step) -> dict[Value, Value]:
+def counters_of(loop: Step) -> dict[Value, Value]:
     """For each variable that starts at 0 and grows by 1, from its next value to its present one."""
     body: Block = loop.attrs["body"]
     found = {}
@@ -37,7 +37,8 @@ def _counters(loop: Step) -> dict[Value, Value]:
     return found
 
 
-def _iterations(condition: Value, counters: dict[Value, Value]) -> int | None:
+def limits_of(condition: Value, counters: dict[Value, Value]) -> list[Value] | None:
+    """What the counters must stay below, if that is all that the condition asks."""
     limits, terms = [], [condition]
     for term in terms:
         step = term.step
@@ -45,11 +46,18 @@ def _iterations(condition: Value, counters: dict[Value, Value]) -> int | None:
             return None
         if step.op == "And":
             terms += operands(step)
-        elif step.op == "Less" and step.inputs[0] in counters and len(limit := constant_list(step, 1) or []) == 1:
-            limits += limit
+        elif step.op == "Less" and step.inputs[0] in counters and operands(step)[1].size == 1:
+            limits.append(operands(step)[1])
         else:
             return None
-    return max(min(limits), 1)
+    return limits
+
+
+def _iterations(condition: Value, counters: dict[Value, Value]) -> int | None:
+    limits = limits_of(condition, counters)
+    if not limits or any(limit.const is None for limit in limits):
+        return None
+    return max(min(int(limit.known("limit").item()) for limit in limits), 1)
 
 
 def _set_count(b: Builder, loop: Step, count: int, counters: dict[Value, Value]) -> None:

@@ -37,6 +37,8 @@ LARGEST_MODEL_BYTES = MOST_BYTES // 4
 _SUFFIX = ".program"
 _CHECKSUM_BYTES, _HEADER_START = 32, 40
 _ALIGNMENT = 64
+_room: dict[Path, int] = {}
+"""How many more bytes this process may store in a folder before it scans that again."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,8 @@ def _decoded(data: Array) -> CacheEntry:
         end = start + arrays[-1].nbytes
     model, *weights = arrays
     places = [(origin, complaint) for origin, complaint in header["places"]]
-    spec = SessionSpec(model.tobytes(), places, dict(zip(header["names"], weights, strict=True)), header["may_fold"])
+    named = dict(zip(header["names"], weights, strict=True))
+    spec = SessionSpec(model.tobytes(), places, named, header["may_fold"], is_light=header["is_light"])
     return CacheEntry(spec if model.size else None, tuple(header["assigns"]), header["loops"])
 
 
@@ -171,6 +174,7 @@ def _encoded(entry: CacheEntry) -> list[bytes | memoryview]:
         "names": list(spec.weights),
         "places": spec.places,
         "may_fold": spec.may_fold,
+        "is_light": spec.is_light,
         "assigns": entry.assigns,
         "loops": entry.loops,
     }
@@ -194,7 +198,11 @@ def store(key: str, entry: CacheEntry) -> None:
         return
     with suppress(OSError):
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _evict(home, MOST_BYTES - size)
+        # A scan leaves room for a little more, so that a process which stores many small programs seldom needs one.
+        _room[home] = _room.get(home, 0) - size
+        if _room[home] < 0:
+            _room[home] = MOST_BYTES // 64
+            _evict(home, MOST_BYTES - size - _room[home])
         handle, scratch = tempfile.mkstemp(".part", key, home)
         try:
             with os.fdopen(handle, "wb") as file:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from modelport.graph.dtypes import Array
+from modelport.graph.ir import Shape
 from modelport.optimizer.loops import is_brief
 from modelport.runtime.cache import CacheEntry
 from modelport.runtime.options import EngineOptions
@@ -19,7 +20,13 @@ from modelport.runtime.strings import StringPool
 from modelport.runtime.tracing import Trace
 from modelport.steps.folding import RANDOM_OPS
 from modelport.steps.serializer import OnnxSerializer
-from modelport.steps.values import HOST, Block, Value, join_complex
+from modelport.steps.values import HOST, Block, Step, Value, join_complex
+
+_LEAST_SHARED_WORK = 2**15
+"""Below this, waking another thread takes longer than the step."""
+_GUESSED_SIZE = 256
+_LANES = 8
+"""How many products a matrix kernel computes in the time that other kernels take for one element."""
 
 
 def as_entry(trace: Trace, options: EngineOptions) -> CacheEntry | None:
@@ -84,4 +91,23 @@ def _session_spec(block: Block, strings: StringPool, may_fold: bool) -> SessionS
     inputs, outputs = ([f"{s}{i}" for i in range(len(v))] for s, v in (("x", block.inputs), ("y", block.outputs)))
     model = serializer.model(block, inputs, outputs).SerializeToString()
     places = [(step.origin, step.complaint) for step in serializer.steps]
-    return SessionSpec(model, places, weights, may_fold, any(step.op in RANDOM_OPS for step in serializer.steps))
+    is_random = any(step.op in RANDOM_OPS for step in serializer.steps)
+    return SessionSpec(
+        model, places, weights, may_fold, is_random, max(map(_work, serializer.steps), default=0) < _LEAST_SHARED_WORK
+    )
+
+
+def _work(step: Step) -> int:
+    """Roughly the operations of one step."""
+
+    def count(shape: Shape) -> int:
+        return math.prod(_GUESSED_SIZE if size is None else size for size in ((None, None) if shape is None else shape))
+
+    work = max((count(value.shape) for value in (*step.outputs, *step.inputs[:1]) if value is not None), default=0)
+    if step.op == "Gather":  # It reads only a part of its table.
+        return count(step.outputs[0].shape)
+    weights = step.inputs[1] if step.op.endswith(("MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU")) else None
+    if weights is None or weights.shape is None:
+        return work
+    depth = weights.shape[-2:-1] if step.op.endswith(("MatMul", "Gemm")) else weights.shape[1:]
+    return count(step.outputs[0].shape) * count(depth) // _LANES

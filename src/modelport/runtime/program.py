@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from modelport.errors import LimitError
 from modelport.graph.dtypes import Array
+from modelport.runtime.deadlines import deadline, out_of_time
 from modelport.runtime.ort.session import RunControl, Session, run_control
 
 
@@ -20,12 +20,15 @@ class Program:
     loops: bool = False
 
     def run(self, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:
-        if timeout is None and not (self.loops and threading.current_thread() is threading.main_thread()):
+        if self.loops and threading.current_thread() is threading.main_thread():
+            return self._run_aside(arrays, timeout)
+        if timeout is None:
             return self.compute(arrays, None)
-        return self._run_aside(arrays, timeout)
+        with deadline(timeout) as control:
+            return self.compute(arrays, control)
 
     def _run_aside(self, arrays: Sequence[Array], timeout: float | None) -> list[Array]:
-        """Python sees neither Ctrl-C nor a clock while ONNX Runtime has the thread, so another one does the work."""
+        """Python does not see Ctrl-C while ONNX Runtime has the thread, so another one runs what may never end."""
         control = run_control()
         results: list[Array] = []
         failures: list[BaseException] = []
@@ -42,7 +45,7 @@ class Program:
         worker.start()
         try:
             if not finished.wait(timeout):
-                raise LimitError(f"the run passed its time limit of {timeout:g} seconds")
+                raise out_of_time(timeout or 0)
         except BaseException:
             # It stops after the current op. Waiting for that keeps a later run from overlapping with it.
             control.terminate = True

@@ -44,7 +44,8 @@ class Variants:
         self._open: dict[tuple[Any, ...], tuple[list[tuple[DType, Shape]], Program]] = {}
         self._by_contents: dict[tuple[Any, ...], Program] = {}
         self._needs_shapes = False
-        self._needs_contents = False
+        self._kinds_built_in = ""
+        """NumPy's kinds of the small inputs that become constants. Floats change often, so they are tried last."""
         self._defers = False
 
     def program(self, arrays: Sequence[Array], build: Build) -> Program:
@@ -56,14 +57,16 @@ class Variants:
         from modelport.steps.values import NotKnownError
 
         try:
-            if self._needs_contents:
+            if self._kinds_built_in:
                 return self._with_contents(key, arrays, build)
             return _keep(self.exact, key, build(key, self._defers))
         except NotKnownError:
             if self._defers:
                 raise
-        self._needs_contents = not self._needs_contents and any(map(_may_be_constant, arrays))
-        self._defers = not self._needs_contents
+        wider = (kinds for kinds in ("biu", "biuf") if len(kinds) > len(self._kinds_built_in))
+        before = _built_in(arrays, self._kinds_built_in)
+        self._kinds_built_in = next((kinds for kinds in wider if _built_in(arrays, kinds) != before), "")
+        self._defers = not self._kinds_built_in
         try:
             return self.program(arrays, build)
         except NotKnownError:
@@ -72,9 +75,10 @@ class Variants:
 
     def _with_contents(self, key: tuple[Any, ...], arrays: Sequence[Array], build: Build) -> Program:
         """For when an axis, a permutation or the like is an input."""
-        contents = (key, *(array.tobytes() for array in arrays if _may_be_constant(array)))
+        chosen = _built_in(arrays, self._kinds_built_in)
+        contents = (key, *(arrays[index].tobytes() for index in chosen))
         if contents not in self._by_contents:
-            feeds = [array.copy() if _may_be_constant(array) else fact for array, fact in zip(arrays, key, strict=True)]
+            feeds = [array.copy() if index in chosen else key[index] for index, array in enumerate(arrays)]
             _keep(self._by_contents, contents, build(feeds, False))
         return self._by_contents[contents]
 
@@ -119,10 +123,9 @@ def _ranks(key: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple((dtype, len(shape)) for dtype, shape in key)
 
 
-def _may_be_constant(array: Array) -> bool:
-    return array.size <= _MOST_CONSTANT_ELEMENTS and (
-        array.dtype.kind in "biu" or (array.dtype.kind == "f" and not array.ndim)
-    )
+def _built_in(arrays: Sequence[Array], kinds: str) -> list[int]:
+    small = (not x.ndim if x.dtype.kind == "f" else x.size <= _MOST_CONSTANT_ELEMENTS for x in arrays)
+    return [index for index, is_small in enumerate(small) if is_small and arrays[index].dtype.kind in kinds]
 
 
 def _keep(programs: dict[tuple[Any, ...], Program], key: tuple[Any, ...], program: Program) -> Program:

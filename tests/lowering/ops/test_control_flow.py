@@ -1,5 +1,7 @@
 """Every program here runs in each form that files hold: TF1 frames, TF2 functions, and TF2 lowered to frames."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,7 +13,9 @@ from modelport.graph.ir import Ref
 from modelport.runtime.engine import Engine
 from modelport.runtime.options import EngineOptions, Request
 from modelport.runtime.stages import needs_python
+from modelport.steps.serializer import OnnxSerializer
 from support.graphs import in_tf1, tf1_frames
+from support.nn import runner
 from support.ops import assert_same, case, check, each, fed, graph_case, random
 
 AWKWARD = fed([b"a\0b", b"\xff\xfe", b"", "é".encode()])
@@ -361,3 +365,47 @@ CASES = [
 @each(CASES)
 def test_matches_tensorflow(case):
     check(case)
+
+
+def _decoder(x, count, reads, *, backwards=False, grows=False, reads_back=False):
+    """Writes each place in turn from those at the distances `reads`, where the list has them."""
+    size, sign = count + 6, -1 if backwards else 1
+    items = tf.TensorArray(tf.float32, 3 if grows else size, grows, clear_after_read=False, element_shape=[2])
+    for place in range(3):
+        items = items.write(size - 1 - place if backwards else place, x * (place + 1))
+
+    def step(i, total, items):
+        items = items.write(i, tf.tanh(sum(items.read(i + sign * distance) * (distance + 0.7) for distance in reads)))
+        return i + sign, total + (items.read(i) + items.read(i - sign) if reads_back else 0), items
+
+    start = size - 4 if backwards else 3
+    _, total, items = tf.while_loop(lambda i, *_: tf.abs(i - start) < count, step, [start, x, items])
+    return total, items.stack()
+
+
+@pytest.mark.parametrize("count", [0, 1, 5])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"reads": [-1]},
+        {"reads": [-1, -3], "reads_back": True},
+        {"reads": [-2, 0, 2]},
+        {"reads": [-1, -2], "backwards": True},
+        {"reads": [-1], "grows": True},
+    ],
+    ids=str,
+)
+def test_a_loop_that_reads_its_own_recent_items_carries_no_list(options, count):
+    x, count = np.array([0.3, -0.2], np.float32), np.array(count, np.int32)
+    function = tf.function(lambda x, count: _decoder(tf.ensure_shape(x, [2]), count, **options), autograph=False)
+    with mock.patch.object(OnnxSerializer, "_subgraph", autospec=True, side_effect=OnnxSerializer._subgraph) as spy:
+        results = runner(function, x, count)()
+    for result, expected in zip(results, function(x, count), strict=True):
+        assert_same(result, expected.numpy())
+    assert "ScatterND" not in {step.op for call in spy.call_args_list for step in call.args[1].steps}
+
+
+def test_a_loop_that_reads_before_its_list_fails():
+    function = tf.function(lambda x, count: _decoder(tf.ensure_shape(x, [2]), count, [-4]), autograph=False)
+    with pytest.raises(InputError):
+        runner(function, np.ones(2, np.float32), np.array(2, np.int32))()

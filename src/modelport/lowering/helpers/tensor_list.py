@@ -7,7 +7,7 @@ linear time. Both are lowered; readers take the dense one where it serves, and t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -23,6 +23,9 @@ from modelport.steps.values import Value
 _MOST_AXES = 8
 _UNWRITTEN = [-1] + [0] * _MOST_AXES + [0]
 _SHAPES_DIFFER = "the list's elements cannot be stacked, because their shapes differ"
+
+Journal = tuple[tuple[Value, Value], ...]
+"""The index and the item of each write."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +44,12 @@ class TensorList:
     dense: Value | None = None
     """The elements, stacked. Unless `uniform`, computing it fails where their shapes differ."""
     uniform: bool = False
-    journal: tuple[tuple[Value, Value], ...] | None = None
+    journal: Journal | None = None
     """In a loop's body: the writes of this iteration, as long as nothing else has changed the list."""
     origin: TensorList | None = field(default=None, repr=False)
     """The list that `journal` starts from."""
+    recall: Callable[[Value, Journal], Value | None] | None = field(default=None, repr=False)
+    """In a loop's body: takes an index and `journal`, and gives that element if the loop holds it."""
 
     shape = ()
 
@@ -126,7 +131,7 @@ class TensorList:
         data = b.concat([self.data, b.flatten(item)], 0)
         changed = self.with_parts([room.count, data, table], self.also_written(item.shape))
         journal = None if self.journal is None else (*self.journal, (index, item))
-        return replace(changed, journal=journal, origin=self.origin)
+        return replace(changed, journal=journal, origin=self.origin, recall=self.recall)
 
     def scatter(self, indices: Value, items: Value, grow: bool = False) -> TensorList:
         b, indices = self.b, _position(self.b, indices)
@@ -162,6 +167,9 @@ class TensorList:
         b, index = self.b, _position(self.b, self.b.reshape(index, []))
         if self.dense is not None and self.uniform:
             return b.emit("Gather", self.dense, index)
+        if self.recall and self.journal is not None and (recalled := self.recall(index, self.journal)) is not None:
+            b.require(index < self.count, "an index is outside the list")
+            return recalled
         row = b.emit("Gather", self.table, index)
         start = b.emit("Gather", row, 0)
         if self.element_shape(hint) is None:

@@ -13,7 +13,8 @@ from modelport.graph.ir import FunctionRef, Shape
 from modelport.graph.traversal import passed_through
 from modelport.lowering.builder import Builder
 from modelport.lowering.context import Resource, Unusable
-from modelport.lowering.helpers.tensor_list import TensorList, unless_alike
+from modelport.lowering.helpers.recent_items import RecentItems
+from modelport.lowering.helpers.tensor_list import Journal, TensorList, unless_alike
 from modelport.lowering.registry import op
 from modelport.steps.blocks import Iteration, join_branches, repeat
 from modelport.steps.values import Block, Complex, Value, parts_of
@@ -168,12 +169,17 @@ class _Loop:
         self._written: dict[int | str, tuple[Shape, ...]] = {}
         self._entering: dict[int | str, Any] = {}
         self._leaving: dict[int | str, Any] = {}
+        self._reads: dict[int | str, list[Value]] = {}
+        self._windows: dict[int | str, RecentItems] = {}
 
     def attempt(self, start: Value, variables: dict[str, Any]) -> dict[int | str, Any] | None:
         """The last value of all that is carried, or None if the loop has to be lowered again."""
         b = self.b
         initial = [part for value in self.carried.values() for part in _parts(value)]
         shapes = [shape for value in self.carried.values() for shape in _shapes_in_a_loop(value)]
+        own_count = len(initial)
+        recent = [item for slot, window in self._windows.items() for item in window.first_items(self.carried, slot)]
+        initial, shapes = initial + recent, shapes + [item.shape for item in recent]
 
         def iterate(_: Value, parts: list[Value]) -> Iteration:
             b.meanings.update((part, ("While", first)) for part, first in zip(parts, initial, strict=True))
@@ -183,7 +189,7 @@ class _Loop:
         b.lowering.variables = variables
         if self._learned_more():
             return None
-        parts, scans, results = iter(finals), iter(stacks), {}
+        parts, scans, results = iter(finals[:own_count]), iter(stacks), {}
         for slot, first in self.carried.items():
             entering, leaving = self._entering[slot], self._leaving[slot]
             last = results[slot] = _rebuilt(first, parts, _written(leaving))
@@ -201,7 +207,13 @@ class _Loop:
     def _iterate(self, parts: Iterator[Value], variables: dict[str, Any]) -> Iteration:
         b, lowering = self.b, self.b.lowering
         entering = {slot: _rebuilt(first, parts, self._written.get(slot, ())) for slot, first in self.carried.items()}
-        entering |= {s: replace(v, journal=(), origin=v) for s, v in entering.items() if isinstance(v, TensorList)}
+        recent = {slot: [next(parts) for _ in range(window.depth)] for slot, window in self._windows.items()}
+        self._reads = {slot: [] for slot, value in entering.items() if isinstance(value, TensorList)}
+        for slot, reads in self._reads.items():
+            recall: Callable[[Value, Journal], Value | None] = partial(_note_read, reads)
+            if window := self._windows.get(slot):
+                recall = partial(window.read, self.carried[slot], entering[window.counter], recent[slot])
+            entering[slot] = replace(entering[slot], journal=(), origin=entering[slot], recall=recall)
         lowering.variables = variables | {slot: value for slot, value in entering.items() if isinstance(slot, str)}
         arguments = [entering.get(slot, value) for slot, value in enumerate(self.arguments)]
         results = lowering.call(self.body, arguments)
@@ -216,7 +228,8 @@ class _Loop:
         self._entering, self._leaving = entering, leaving
         written = (leaving[slot] for slot in entering if _is_only_written(entering[slot], leaving[slot]))
         scanned = [value for items in written for value in _scans(b, items)]
-        return Iteration([part for slot in entering for part in _parts(leaving[slot])], scanned, again)
+        shifted = [item for slot, old in recent.items() for item in [leaving[slot].journal[0][1], *old][: len(old)]]
+        return Iteration([*(part for slot in entering for part in _parts(leaving[slot])), *shifted], scanned, again)
 
     def _learned_more(self) -> bool:
         learned = False
@@ -231,7 +244,20 @@ class _Loop:
             else:
                 continue
             learned = True
+        if learned:
+            self._windows = {}
+            return True
+        for slot, reads in self._reads.items():
+            is_open = (
+                reads and slot not in self._windows and _is_only_written(self._entering[slot], self._leaving[slot])
+            )
+            if is_open and (window := RecentItems.plan(self._entering, self._leaving, self.carried[slot], slot, reads)):
+                self._windows[slot], learned = window, True
         return learned
+
+
+def _note_read(reads: list[Value], index: Value, writes: Journal) -> None:
+    reads.append(index)
 
 
 def _shapes_in_a_loop(value: Any) -> list[Shape]:

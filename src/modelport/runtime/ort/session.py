@@ -54,6 +54,8 @@ class SessionSpec:
     may_fold: bool = True
     """ONNX Runtime may compute the steps on constants once, and keep the results. It sets no limit on their sum."""
     is_random: bool = False
+    is_light: bool = False
+    """It has too little work to share out, so it gets no threads of its own."""
 
 
 class _Runtime:
@@ -93,7 +95,7 @@ class Session:
     def _start(self) -> _Runtime:
         spec, settings = self._spec, onnxruntime.SessionOptions()
         settings.log_severity_level = FATAL_ONLY
-        settings.intra_op_num_threads = self._options.threads or 0
+        settings.intra_op_num_threads = threads = 1 if spec.is_light else self._options.threads or 0
         # Idle threads would otherwise spin between runs, against other sessions and the caller's own work.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         if self._profile_folder:
@@ -111,7 +113,7 @@ class Session:
             )
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise self._explain(error, UnsupportedError) from error
-        return _Runtime(session, is_only_memory=is_cpu_only(self._options) and self._options.threads == 1)
+        return _Runtime(session, is_only_memory=is_cpu_only(self._options) and threads == 1)
 
     def _adopt(self) -> None:
         """Make the session this process's own, after a fork."""

@@ -1,0 +1,91 @@
+"""Keras 3 SavedModels of the kinds that the corpus has only tiny ones of. Their weights are random and seeded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def _lstms(keras: Any, x: Any) -> Any:
+    return keras.layers.LSTM(64)(keras.layers.LSTM(64, return_sequences=True)(x))
+
+
+def _bidirectional_gru(keras: Any, x: Any) -> Any:
+    return keras.layers.Bidirectional(keras.layers.GRU(96, return_sequences=True))(x)
+
+
+def _masked_lstm(keras: Any, x: Any) -> Any:
+    return keras.layers.LSTM(48)(keras.layers.Embedding(1000, 32, mask_zero=True)(x))
+
+
+def _encoder(keras: Any, x: Any, heads: int, depth: int) -> Any:
+    layers, width = keras.layers, x.shape[-1]
+    for _ in range(depth):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(heads, width // heads)(x, x))
+        x = layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(4 * width, "gelu")(x)))
+    return x
+
+
+def _convnext(keras: Any, x: Any) -> Any:
+    layers = keras.layers
+    for width, stride in ((96, 4), (192, 2)):
+        x = layers.LayerNormalization()(layers.Conv2D(width, stride, stride)(x))
+        for _ in range(2):
+            y = layers.LayerNormalization()(layers.Conv2D(width, 7, padding="same", groups=width)(x))
+            x = x + layers.Dense(width)(layers.Dense(4 * width, "gelu")(y)) * np.linspace(0.1, 1, width, dtype="f")
+    return layers.GlobalAveragePooling2D()(x)
+
+
+def _unet(keras: Any, x: Any) -> Any:
+    layers, skips = keras.layers, []
+
+    def block(x: Any, width: int) -> Any:
+        for _ in range(2):
+            x = layers.Conv2D(width, 3, padding="same", activation="relu")(x)
+        return x
+
+    for width in (16, 32):
+        skips.append(x := block(x, width))
+        x = layers.MaxPooling2D()(x)
+    x = block(x, 64)
+    for skip in reversed(skips):
+        x = block(layers.Concatenate()([layers.Conv2DTranspose(skip.shape[-1], 2, 2)(x), skip]), skip.shape[-1])
+    return layers.Conv2D(1, 1, activation="sigmoid")(x)
+
+
+MODELS: dict[str, tuple[Callable[[Any, Any], Any], tuple[int, ...], str]] = {
+    "two-lstms": (_lstms, (1, 100, 32), "float32"),
+    "bidirectional-gru": (_bidirectional_gru, (1, 80, 64), "float32"),
+    "masked-lstm": (_masked_lstm, (1, 60), "int32"),
+    "encoder-384": (lambda keras, x: _encoder(keras, x, 6, 4), (1, 128, 384), "float32"),
+    "encoder-64-batch-16": (lambda keras, x: _encoder(keras, x, 4, 2), (16, 64, 64), "float32"),
+    "convnext-blocks": (_convnext, (1, 128, 128, 3), "float32"),
+    "u-net": (_unet, (1, 96, 96, 3), "float32"),
+}
+RECURRENT = ("two-lstms", "bidirectional-gru", "masked-lstm")
+
+
+def sample(name: str) -> np.ndarray:
+    _, shape, dtype = MODELS[name]
+    values = np.random.default_rng(0).random(shape)
+    if dtype == "int32":  # Tokens, and padding after them.
+        values = np.where(np.arange(shape[1]) < 50, 1 + values * 999, 0)
+    return values.astype(dtype)
+
+
+def built(name: str) -> Any:
+    import keras
+
+    body, shape, dtype = MODELS[name]
+    keras.utils.set_random_seed(0)
+    model = keras.Model(x := keras.Input(shape[1:], dtype=dtype, name="x"), body(keras, x))
+    random = np.random.default_rng(0)  # Biases of zero and gains of one would be optimized away.
+    model.set_weights([w + random.normal(0, 0.05, w.shape) * (not w.std()) for w in model.get_weights()])
+    return model
+
+
+def export(path: Path, name: str) -> None:
+    built(name).export(path, verbose=False)
