@@ -14,7 +14,7 @@ from PIL import Image
 
 import modelport
 from modelport.cli import main
-from modelport.formats.keras.custom import registered_layers
+from modelport.formats.custom_layers import registered_layers
 from modelport.lowering.custom import registered_ops
 from support.commands import EXAMPLE, SAMPLE, invoke, table_model
 from support.layer_models import library

@@ -18,9 +18,9 @@ from peers import ROOT
 # isort: split
 from cases import all_cases
 
-from peers import cold_start, report, timing
+from peers import cold_start, report, timing, zoo
 from peers.jobs import Job
-from peers.runners import TFJS
+from peers.runners import OWN_OP, TFJS
 
 OTHER_KINDS = {
     "human-handtrack": "detector",
@@ -39,7 +39,7 @@ COLD_START = "sm-teachable-machine"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", default=["*"], help="corpus cases")
+    parser.add_argument("patterns", nargs="*", default=["*"], help="corpus cases, and models of zoo.py")
     parser.add_argument("--work", type=Path, default=ROOT / "build/peers", help="where converted models are kept")
     parser.add_argument("--write", action="store_true", help="update the manual and results.md")
     arguments = parser.parse_args()
@@ -52,6 +52,10 @@ def main() -> None:
         label = f"{name} ({OTHER_KINDS[name]})" if group is kinds else name
         group[label] = times = timing.measure(job, ["TensorFlow"] if group is rest else report.PEERS, threads=1)
         print(name, {runtime: round(seconds * 1000, 3) for runtime, seconds in times.items()}, file=sys.stderr)
+    for name in (name for name in zoo.MODELS if any(fnmatch(name, p) for p in arguments.patterns)):
+        own = [OWN_OP] if name in zoo.RECURRENT else []
+        kinds[name] = timing.measure(Job.from_zoo(name, arguments.work), [*report.PEERS[:-1], *own], threads=1)
+        print(name, {runtime: round(seconds * 1000, 3) for runtime, seconds in kinds[name].items()}, file=sys.stderr)
     for name in (name for name in BATCHED if name in cases):
         job = Job.of(cases[name], arguments.work, batch=32)
         batches[name] = timing.measure(job, report.PEERS[:-1], threads=os.cpu_count() or 1)
@@ -59,10 +63,11 @@ def main() -> None:
     ratio, count = report.mean_ratio({name: cnns[name] for name in BROWSER_FAVOURITES if name in cnns}, TFJS)
     sections = {
         "means": report.means(cnns),
+        "lead": report.lead(cnns),
         "browser": f"On {count} face, hand and body models ({', '.join(BROWSER_FAVOURITES)}), {TFJS} takes "
         f"{ratio:.1f} times as long as modelport.",
         "cnns": report.per_model(cnns),
-        "kinds": report.per_model(kinds),
+        "kinds": report.per_model(kinds, [*report.PEERS, OWN_OP]),
         "rest": report.per_model(rest, ["TensorFlow"]),
         "batches": report.per_model(batches, report.PEERS[:-1]),
     }

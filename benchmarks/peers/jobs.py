@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from cases import Case
 from check import open_model
 
 import modelport
+from peers import zoo
 from peers.converters import apart, to_onnx, to_tflite
 
 CONVOLUTIONS = {"Conv2D", "DepthwiseConv2dNative", "Conv3D"}
@@ -39,6 +42,14 @@ class Job:
             inputs = {key: np.resize(value, (batch, *value.shape[1:])) for key, value in inputs.items()}
         ops = set(model.summary()["ops"])
         return cls(case, name, inputs, list(model.signatures[name].outputs), ops, work / f"{case.name}-{batch or 1}")
+
+    @classmethod
+    def from_zoo(cls, name: str, work: Path) -> Job:
+        if not (path := work / name / "model").exists():
+            apart(zoo.export, path, name)
+        case: Any = SimpleNamespace(name=name, model=path, spec={"format": "savedmodel"})
+        outputs = list(modelport.load(path).signatures["serving_default"].outputs)
+        return cls(case, "serving_default", {"x": zoo.sample(name)}, outputs, set(), work / name)
 
     @property
     def is_cnn(self) -> bool:

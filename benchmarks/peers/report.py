@@ -6,9 +6,9 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
-from peers.runners import IN_PROCESS, TFJS
+from peers.runners import IN_PROCESS, OWN_OP, TFJS
 
-PEERS = [*list(IN_PROCESS)[1:], TFJS]
+PEERS = [*(name for name in IN_PROCESS if name not in ("modelport", OWN_OP)), TFJS]
 Times = Mapping[str, Mapping[str, float]]
 """Seconds, by model and then by runtime."""
 
@@ -22,6 +22,12 @@ def mean_ratio(times: Times, peer: str) -> tuple[float, int]:
     """The geometric mean of the peer's time over modelport's, and the number of models that the peer ran."""
     ratios = [row[peer] / row["modelport"] for row in times.values() if peer in row]
     return statistics.geometric_mean(ratios) if ratios else math.nan, len(ratios)
+
+
+def lead(times: Times) -> str:
+    ratios = [min(row[p] for p in PEERS if p in row) / row["modelport"] for row in times.values() if len(row) > 1]
+    mean = statistics.geometric_mean(ratios) if ratios else math.nan
+    return f"On {len(ratios)} CNNs, modelport is **{mean:.2f} times as fast as the fastest peer on each**."
 
 
 def means(times: Times) -> str:

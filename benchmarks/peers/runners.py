@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from peers import zoo
+from peers.converters import apart
 from peers.jobs import Job
 
 Call = Callable[[], Sequence[np.ndarray]]
@@ -52,6 +54,17 @@ def tf2onnx(job: Job, threads: int) -> Call:
     session = onnxruntime.InferenceSession(job.onnx(), settings)
     feeds = {f"{key}:0": value for key, value in job.inputs.items()}
     return lambda: session.run(None, feeds)
+
+
+def own_op(job: Job, threads: int) -> Call:
+    """A graph of ONNX Runtime's own recurrent ops and what they cannot do without, written by hand."""
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    path = job.made("own.onnx", lambda path: apart(zoo.write_own_ops, path, job.case.name))
+    session = onnxruntime.InferenceSession(path, settings)
+    return lambda: session.run(None, job.inputs)
 
 
 def openvino(job: Job, threads: int) -> Call:
@@ -104,11 +117,13 @@ def tfjs_wasm(job: Job, repeat: int) -> tuple[list[np.ndarray], list[float]]:
     return results, [each / 1000 for each in milliseconds]
 
 
+OWN_OP = "ONNX Runtime's own op"
 IN_PROCESS: dict[str, Callable[[Job, int], Call]] = {
     "modelport": modelport,
     "OpenVINO": openvino,
     "LiteRT": litert,
     "tf2onnx": tf2onnx,
     "TensorFlow": tensorflow,
+    OWN_OP: own_op,
 }
 TFJS = "TF.js wasm"

@@ -89,3 +89,45 @@ def built(name: str) -> Any:
 
 def export(path: Path, name: str) -> None:
     built(name).export(path, verbose=False)
+
+
+_OWN_GRAPHS = {
+    "two-lstms": """(float[1,100,32] x) => (float[1,64] y) <int64[1] first = {0}, int64[1] second = {1}> {
+        steps = Transpose <perm = [1, 0, 2]> (x)
+        lower = LSTM <hidden_size = 64> (steps, W0, R0, B0)
+        between = Squeeze (lower, second)
+        "", last = LSTM <hidden_size = 64> (between, W1, R1, B1)
+        y = Squeeze (last, first)
+    }""",
+    "bidirectional-gru": """(float[1,80,64] x) => (float[1,80,192] y) <int64[3] shape = {1, 80, 192}> {
+        steps = Transpose <perm = [1, 0, 2]> (x)
+        both = GRU <hidden_size = 96, direction = "bidirectional", linear_before_reset = 1> (steps, W0, R0, B0)
+        y = Reshape (both, shape)
+    }""",
+    "masked-lstm": """(int32[1,60] x) => (float[1,48] y) <int64[1] first = {0}> {
+        tokens = Transpose (x)
+        steps = Gather (table, tokens)
+        flags = Sign (tokens)
+        lengths = ReduceSum <keepdims = 0> (flags, first)
+        "", last = LSTM <hidden_size = 48> (steps, W0, R0, B0, lengths)
+        y = Squeeze (last, first)
+    }""",
+}
+
+
+def write_own_ops(path: Path, name: str) -> None:
+    import onnx
+
+    weights = built(name).get_weights()
+    arrays = {"table": weights.pop(0)} if name == "masked-lstm" else {}
+    layers = [weights[start : start + 3] for start in range(0, len(weights), 3)]
+    if name == "bidirectional-gru":
+        groups = [[(kernel.T, recurrent.T, bias.ravel()) for kernel, recurrent, bias in layers]]
+    else:
+        reordered = [[np.concatenate([np.split(w.T, 4)[i] for i in (0, 3, 1, 2)]) for w in own] for own in layers]
+        groups = [[(kernel, recurrent, np.pad(bias, (0, len(bias))))] for kernel, recurrent, bias in reordered]
+    for number, directions in enumerate(groups):
+        arrays |= {f"{key}{number}": np.stack(parts) for key, *parts in zip("WRB", *directions, strict=True)}
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> own {_OWN_GRAPHS[name]}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, key) for key, array in arrays.items())
+    onnx.save(model, path)

@@ -7,7 +7,7 @@ from .errors import InputError as InputError
 from .errors import LimitError as LimitError
 from .errors import ModelportError as ModelportError
 from .errors import UnsupportedError as UnsupportedError
-from .formats.keras.custom import register_layer as register_layer
+from .formats.custom_layers import register_layer as register_layer
 from .formats.package import Finding as Finding
 from .formats.tensorflow.names import CLASSIFY_INPUTS as CLASSIFY_INPUTS
 from .formats.tensorflow.names import CLASSIFY_METHOD_NAME as CLASSIFY_METHOD_NAME

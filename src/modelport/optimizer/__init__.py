@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 from modelport.lowering.builder import Builder
-from modelport.optimizer import activations, convolutions, normalizations, planar, quantized, transposes, unit_axes
+from modelport.optimizer import (
+    activations,
+    convolutions,
+    dense,
+    normalizations,
+    planar,
+    quantized,
+    transposes,
+    unit_axes,
+)
 from modelport.optimizer.indices import simplify_indices
 from modelport.optimizer.nonfinite import guard_steps, guarded_resize
 from modelport.optimizer.recurrences import shorten_loops
@@ -14,10 +23,9 @@ from modelport.steps.values import Block
 
 # In rounds, because a pattern must be recognised whole before a piece of it is folded into something else.
 ROUNDS: tuple[tuple[Rule, ...], ...] = (
-    normalizations.RULES,
     (*transposes.RULES, *unit_axes.RULES),
     activations.RULES,
-    (*convolutions.RULES, *quantized.RULES, *transposes.LAST_RULES),
+    (*convolutions.RULES, *quantized.RULES, *dense.RULES, *transposes.LAST_RULES),
 )
 
 
@@ -31,11 +39,11 @@ def optimize(b: Builder, block: Block) -> None:
     safeguard(b, block)
 
 
-def simplify(b: Builder, block: Block) -> None:
+def simplify(b: Builder, block: Block, *, fuses_layer_norm: bool = False) -> None:
     """Apply the rewrites that save work on every device."""
     shorten_loops(b, block)
     simplify_indices(b, block)
-    for rules in ROUNDS:
+    for rules in (normalizations.FUSING_RULES if fuses_layer_norm else normalizations.RULES, *ROUNDS):
         rewrite(b, block, rules)
 
 

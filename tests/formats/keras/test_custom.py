@@ -7,7 +7,7 @@ import pytest
 
 import modelport
 from modelport import FormatError, UnsupportedError
-from modelport.formats.keras.custom import registered_layers
+from modelport.formats.custom_layers import registered_layers
 from support.layer_models import assert_same, functional, input_layer, layer, load, run, sample, sequential
 
 X = sample((2,))

@@ -20,6 +20,7 @@ FUNCTIONS = {
     "conv": lambda x: raw.BiasAdd(
         value=raw.Conv2D(input=x, filter=floats(3, 2, 2, 6), **DILATED), bias=floats(6), data_format="NCHW"
     ),
+    "groups and a bias": lambda x: tf.nn.bias_add(tf.nn.conv2d(x, floats(3, 3, 1, 6), 1, "SAME"), floats(6)),
     "depthwise": lambda x: raw.DepthwiseConv2dNative(input=x, filter=floats(3, 2, 4, 2), **DILATED),
     "transposed": lambda x: raw.Conv2DBackpropInput(
         input_sizes=[2, 3, 6, 6], filter=floats(2, 2, 3, 4), out_backprop=x, **DILATED

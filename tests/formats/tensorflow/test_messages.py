@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from google.protobuf import descriptor_pool
 from tensorflow.core.protobuf import tensor_bundle_pb2  # noqa: F401 - registers its messages
+from tensorflow.core.util import saved_tensor_slice_pb2  # noqa: F401 - likewise
 
 import modelport
 from modelport.formats.tensorflow import messages
@@ -17,6 +18,8 @@ ROOTS = {
     "BundleEntry": "BundleEntryProto",
     "CheckpointState": "CheckpointState",
     "FingerprintDef": "FingerprintDef",
+    "SavedTensorSlices": "SavedTensorSlices",
+    "TrackableObjectGraph": "TrackableObjectGraph",
 }
 ON_THE_WIRE_ALIKE = {"endianness"}
 

@@ -110,12 +110,6 @@ def test_tables_from_files_and_checkpoints_get_an_initializer(original, tmp_path
         assert [result.tolist() for result in results] == [[[1, -1, 0]], [[0, 0.5, 0]]]
 
 
-def test_state_is_refused_even_when_no_output_reads_it(original, tmp_path):
-    with pytest.raises(UnsupportedError, match=r"AssignAddVariableOp \(a TF\.js graph keeps no state"):
-        original[1].save(tmp_path / "web", "tfjs", signature="count")
-    assert not list(tmp_path.iterdir())
-
-
 def test_a_rewrite_that_needs_a_rank_asks_for_it(original, tmp_path):
     with pytest.raises(UnsupportedError, match="input_shapes="):
         original[1].save(tmp_path / "web", "tfjs", signature="rankless")

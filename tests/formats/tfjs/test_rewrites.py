@@ -470,15 +470,15 @@ def forked_list(x):
     ("refused", "words"),
     [
         (graph_case("", lambda x: tf.math.lgamma(tf.linalg.inv(x)), x=random(2, 2)), r"(?s)Lgamma \(at.*MatrixInverse"),
-        (case("BitwiseAnd", x=SIGNED, y=DIVISORS), "BitwiseAnd"),
+        (case("Invert", x=fed([1], np.uint32)), "Invert on uint32"),
         (case("StringSplit", input=fed(["é"]), delimiter=""), "into bytes"),
         (case("Equal", x=WORDS, y=b"\xff"), "not UTF-8"),
         (case("DepthToSpace", input=random(1, 1, 1, 4, dtype=bool), block_size=2), "DepthToSpace on bool"),
         (einsum("aa->a", (2, 2)), "Einsum with a diagonal"),
         (case("Transpose", x=WORDS, perm=[1, 0]), "Transpose on strings"),
-        (case("Cast", x=SIGNED, DstT=tf.uint32), "Cast on uint32"),
+        (case("Cast", x=SIGNED, DstT=tf.uint64), "Cast on uint64"),
         (case("AddV2", x=fed([1], np.int64), y=np.int64([2**40])), "cannot hold 1099511627776"),
-        (case("StaticRegexReplace", input=WORDS, pattern="[A-Z]", rewrite=""), "capitals"),
+        (case("StaticRegexReplace", input=WORDS, pattern="AZ", rewrite=""), "capitals"),
         (case("StaticRegexReplace", input=WORDS, pattern="(a)", rewrite=r"\1"), "JavaScript reads differently"),
         (
             case("MaxPool", input=IMAGE, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID"),

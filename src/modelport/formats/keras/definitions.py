@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from modelport.errors import InputError, UnsupportedError
-from modelport.formats.keras.custom import registered_layers
+from modelport.formats.custom_layers import registered_layers
 from modelport.formats.keras.helpers.activations import activation_name, builtin_activation
 from modelport.formats.keras.layer import BuiltinLayer, builtin_layers
 from modelport.formats.keras.layers.op_layers import keras_operation

@@ -45,7 +45,7 @@ def emit_recurrence(
     x, firsts = _extended(b, x, [extra_step, extra_row]), [_extended(b, state, [extra_row]) for state in states]
     mask = None if mask is None else _extended(b, mask, [extra_step, extra_row])
     steps, finals = run(x, None, firsts) if mask is None else _masked(b, run, x, mask, firsts)
-    if op != "RNN":
+    if op != "RNN" and not all(map(_is_finite, (x, *firsts))):
         nans = _nans(b, x, mask, firsts)
         steps, finals = steps + nans, [final + b.emit("Gather", nans, -1) for final in finals]
     if extra_row.const != 0:
@@ -56,6 +56,15 @@ def emit_recurrence(
     return steps, finals
 
 
+def _is_finite(x: Value) -> bool:
+    """Whether it is sure to be, as the rows of an embedding are."""
+    while (
+        x.step and x.step.op in ("Expand", "Gather", "Reshape", "Slice", "Transpose") and x.step.inputs[0] is not None
+    ):
+        x = x.step.inputs[0]
+    return x.const is not None and bool(np.isfinite(x.const).all())
+
+
 def _nans(b: Builder, x: Value, mask: Value | None, states: Sequence[Value]) -> Value:
     """NaN for each row from its first NaN on, and else zero. ONNX Runtime's gates clip a NaN to a plausible number."""
 
@@ -63,7 +72,7 @@ def _nans(b: Builder, x: Value, mask: Value | None, states: Sequence[Value]) -> 
         return b.emit("IsNaN", b.emit("ReduceSum", values, b.vector([-1])))
 
     flags = found(x)
-    for state in (state for state in states if state.const is None or np.isnan(state.const).any()):
+    for state in (state for state in states if not _is_finite(state)):
         flags |= found(state)
     if mask is not None:
         flags &= b.unsqueeze(mask, 2)

@@ -73,6 +73,12 @@ def _resolve_plain(s: Sequences, state: Value) -> None:
     if (choice := s.masked(following, state)) is None:
         return s.resolve(state, s.stacked(following))
     mask, new = choice
+    # Keras repeats its last output where it is masked, which is the cell's own state if both start alike.
+    for other in s.finals:
+        own, theirs = first.const, s.first[other].const
+        is_alike = first is s.first[other] or (own is not None and theirs is not None and np.array_equal(own, theirs))
+        if is_alike and s.masked(s.following[other], other) == choice and s.is_free(other):
+            return s.resolve(state, s.stacked(s.following[other]), s.finals[other])
     numbers = b.where(s.row_mask(mask, b.dim(first, 0)), b.unsqueeze(b.arange(s.count) + 1, 1), 0)
     return s.resolve(state, s.latest(first, s.stacked(new, mask), numbers))
 

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cache
+
+import numpy as np
+import onnx
+
 from modelport.lowering.builder import Builder
 from modelport.optimizer import broadcasts, planar, safeguard, simplify, transposes
 from modelport.optimizer.nonfinite import guard_steps, guarded_max_pool
@@ -10,11 +15,13 @@ from modelport.runtime.options import EngineOptions
 from modelport.runtime.ort.blocked_kernels import block_size
 from modelport.runtime.ort.blocked_layout import use_blocked_layout
 from modelport.runtime.ort.providers import is_cpu_only
-from modelport.steps.values import Block
+from modelport.runtime.ort.stock import run_once
+from modelport.steps.values import IR_VERSION, OPSET, Block
 
 
 def optimize_for_session(b: Builder, block: Block, options: EngineOptions) -> None:
-    simplify(b, block)
+    has_means = any(step.op == "ReduceMean" for step in block.walk())
+    simplify(b, block, fuses_layer_norm=has_means and is_cpu_only(options) and _has_precise_layer_norm())
     if is_cpu_only(options):
         _optimize_for_cpu(b, block)
     guard_steps(b, block, {"MaxPool": guarded_max_pool})
@@ -27,3 +34,15 @@ def _optimize_for_cpu(b: Builder, block: Block) -> None:
         rewrite(b, block, planar.RULES)
         use_blocked_layout(b, block, size)
     rewrite(b, block, (*broadcasts.RULES, transposes.merge_reshapes))
+
+
+@cache
+def _has_precise_layer_norm() -> bool:
+    """Older versions take the variance as a difference of two large numbers."""
+    model = onnx.parser.parse_model(
+        f"""<ir_version: {IR_VERSION}, opset_import: ["" : {OPSET}]>
+        trial (float[1, 64] x, float[64] gain) => (float[1, 64] y) {{ y = LayerNormalization (x, gain) }}"""
+    )
+    signs = np.resize(np.array([1, -1], np.float32), (1, 64))
+    (y,) = run_once(model.SerializeToString(), {"x": signs + 10001, "gain": np.ones(64, np.float32)})
+    return np.allclose(y, signs, atol=2e-3)

@@ -24,7 +24,8 @@ from modelport.runtime.ort.providers import is_cpu_only, providers_of
 VERSION: str = onnxruntime.__version__
 RunControl: TypeAlias = onnxruntime.RunOptions
 FATAL_ONLY = 4
-WRONG_OPTIMIZERS = ["NoopElimination"]  # It reads float64 as float32, and so drops `x + 1e-50`.
+WRONG_OPTIMIZERS = ["NoopElimination", "SkipLayerNormFusion"]
+"""One reads float64 as float32, and so drops `x + 1e-50`. The other's kernel loses digits, and is slower."""
 _REQUANTIZING_OPTIMIZERS = ["DoubleQDQPairsRemover", "WeightBiasQuantization"]
 """One replaces two scales in a row by a third. The other rounds the weights of a float layer between quantized ones."""
 # The serializer ends names with a step's number, and ONNX Runtime keeps them inside the names of what it fuses.

@@ -17,7 +17,7 @@ from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.read.assignments import settle_assignments
 from modelport.formats.tensorflow.read.checkpoint import open_given_weights
 from modelport.formats.tensorflow.read.graphdef import GraphReader, constant_weights, is_frozen_weight
-from modelport.formats.tensorflow.read.restore import restore_by_name, saved_table_imports
+from modelport.formats.tensorflow.read.restore import restore_by_name, saved_table_imports, table_initializers
 from modelport.formats.tfjs.names import GRAPH as TFJS_GRAPH
 from modelport.formats.tfjs.read.manifest import read_manifest
 from modelport.graph import dtypes
@@ -28,9 +28,6 @@ from modelport.graph.weights import Weight
 from modelport.storage import Source, parse_json
 
 OLD_TFJS_MANIFEST = "weights_manifest.json"
-
-_TABLE_FILLERS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2")
-TABLE_INIT_NODE = "init_all_tables"
 
 
 def read_frozen(source: Source, name: str, message: Message, options: ReadOptions) -> Package:
@@ -65,18 +62,6 @@ def read_frozen(source: Source, name: str, message: Message, options: ReadOption
     except FormatError as error:
         options.damaged(fault := error.within(place))
         return replace(package, graph=None, why_not_runnable=fault.cause)
-
-
-def table_initializers(nodes: dict[str, Node]) -> tuple[str, ...]:
-    if TABLE_INIT_NODE in nodes:
-        return (TABLE_INIT_NODE,)
-
-    # Without that node, whatever fills a table runs, unless it needs an input or a checkpoint.
-    def waits(node: Node) -> bool:
-        sources = ordered(nodes, [node.name]) if node.op == "LookupTableImportV2" else ()
-        return any(source.op in ("Placeholder", "RestoreV2") for source in sources)
-
-    return tuple(name for name, node in nodes.items() if node.op in _TABLE_FILLERS and not waits(node))
 
 
 def _with_saved_tables_refused(graph: Graph) -> Graph:

@@ -13,6 +13,7 @@ import numpy as np
 
 from modelport.errors import FormatError
 from modelport.formats.package import ReadOptions
+from modelport.formats.tensorflow.names import TABLE_INIT_NODE
 from modelport.formats.tensorflow.opaque import is_opaque
 from modelport.formats.tensorflow.read.bundle import region_of, region_shape
 from modelport.graph.dtypes import STRING, DType, is_narrow, name_of
@@ -23,6 +24,7 @@ from modelport.graph.traversal import descendants, ordered
 from modelport.graph.weights import Weight, WeightPart
 
 _CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
+_TABLE_FILLERS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2")
 _SAME_SAVE = "Take the graph and its variables from the same save."
 
 
@@ -263,3 +265,16 @@ def without_saver(nodes: Mapping[str, Node], filename: str, wanted: set[str]) ->
     if used := wanted & saver:
         saver -= {node.name for node in ordered(nodes, used)}
     return {name: node for name, node in nodes.items() if name not in saver}
+
+
+def table_initializers(nodes: dict[str, Node]) -> tuple[str, ...]:
+    """The nodes that fill the tables of a graph that names no init op."""
+    if TABLE_INIT_NODE in nodes:
+        return (TABLE_INIT_NODE,)
+
+    # Without that node, whatever fills a table runs, unless it needs an input or a checkpoint.
+    def waits(node: Node) -> bool:
+        sources = ordered(nodes, [node.name]) if node.op == "LookupTableImportV2" else ()
+        return any(source.op in ("Placeholder", "RestoreV2") for source in sources)
+
+    return tuple(name for name, node in nodes.items() if node.op in _TABLE_FILLERS and not waits(node))

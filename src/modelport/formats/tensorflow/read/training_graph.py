@@ -9,9 +9,14 @@ from dataclasses import replace
 from modelport.errors import FormatError
 from modelport.formats.package import Finding, Package, ReadOptions
 from modelport.formats.tensorflow import messages, metagraph
-from modelport.formats.tensorflow.read.frozen import table_initializers
 from modelport.formats.tensorflow.read.graphdef import GraphReader
-from modelport.formats.tensorflow.read.restore import Checkpoint, Restorer, restore_by_name, without_saver
+from modelport.formats.tensorflow.read.restore import (
+    Checkpoint,
+    Restorer,
+    restore_by_name,
+    table_initializers,
+    without_saver,
+)
 from modelport.graph.dtypes import is_float
 from modelport.graph.ir import DEFAULT_SIGNATURE, Graph, Node, Ref, Signature
 from modelport.graph.signatures import infer_signature

@@ -21,7 +21,6 @@ _FIXED_WINDOWS = RuleSet(
     MaxPoolV2=lambda r, *inputs: max_pool(r, *inputs) if r.attrs["data_format"] == "NCHW" else None
 )
 _DILATIONS = RuleSet()
-_GROUPS = RuleSet(Conv3D=convolution.grouped)
 
 
 @_DILATIONS.rule("Conv3D", "Conv3DBackpropInputV2", "Conv2DBackpropInput", "DepthwiseConv2dNative")
@@ -37,6 +36,6 @@ def without_dilations(r: Rewrite, first: Tensor, kernel: Tensor, *rest: Tensor) 
 
 def for_any_processor(graph: Graph, target: str, limits: Limits) -> Graph:
     refusals = Refusals(f"On a CPU, {target}")
-    graph = rewrite_graph(graph, [_GPU_ONLY, _FIXED_WINDOWS, _LAYOUT, _DILATIONS, _GROUPS], limits, refusals)
+    graph = rewrite_graph(graph, [_GPU_ONLY, _FIXED_WINDOWS, _LAYOUT, _DILATIONS, convolution.GROUPS], limits, refusals)
     refusals.raise_if_any()
     return graph

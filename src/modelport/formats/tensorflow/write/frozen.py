@@ -9,7 +9,8 @@ from pathlib import Path
 from modelport.errors import InputError
 from modelport.formats.package import Package
 from modelport.formats.tensorflow import messages, names
-from modelport.formats.tensorflow.read.frozen import TABLE_INIT_NODE, describe_model
+from modelport.formats.tensorflow.names import TABLE_INIT_NODE
+from modelport.formats.tensorflow.read.frozen import describe_model
 from modelport.formats.tensorflow.write.draft import Draft, flat_draft, group_initializers, valid_name
 from modelport.formats.tensorflow.write.graphdef import encode_graph, refuse, schema_of, serialized
 from modelport.graph.building.names import Names
