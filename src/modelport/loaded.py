@@ -15,6 +15,7 @@ from modelport.formats.package import Package
 from modelport.graph.dtypes import Array
 from modelport.graph.ir import Graph, Signature
 from modelport.graph.weights import prefetch
+from modelport.recall import Notes, call_form
 from modelport.runtime.options import EngineOptions
 
 if TYPE_CHECKING:
@@ -37,7 +38,10 @@ class LoadedModel:
     `Model` shows users a part of it. Tasks and fronts get the whole from `model.unwrap`.
     """
 
-    def __init__(self, package: Package, options: EngineOptions, *, may_cache: bool = False) -> None:
+    def __init__(
+        self, package: Package, options: EngineOptions, *, may_cache: bool = False, notes: Notes | None = None
+    ) -> None:
+        self._notes = notes
         self.package = package
         self.options = options
         self.may_cache = may_cache
@@ -80,16 +84,12 @@ class LoadedModel:
         """Do what `Model.run` describes. Names are resolved once for each way of calling."""
         if type(inputs) not in (dict, np.ndarray) and hasattr(inputs, "columns"):
             inputs = from_table(self.package, inputs, signature)
-        named = type(inputs) is dict or isinstance(inputs, Mapping)
-        wanted = None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
-        key = (tuple(inputs) if named else None, signature, wanted)
-        values = list(inputs.values()) if named else [inputs]
         # A small model takes microseconds, so arrays like those of an earlier call go straight to its program.
-        form = (key, *[(x.dtype, x.shape) if type(x) is np.ndarray else None for x in values])
+        form, values = call_form(inputs, signature, outputs)
         engine = self.engine
         if timeout is None and engine.takes_shortcuts() and (shortcut := engine.shortcuts.get(form)):
             return dict(zip(shortcut[0], shortcut[1].run(values)))  # noqa: B905 - slower
-        call = self._calls.get(key)
+        call = self._calls.get(key := form[0])
         if call is None:
             if len(self._calls) >= MOST_REMEMBERED_CALLS:
                 self._calls.clear()
@@ -100,6 +100,8 @@ class LoadedModel:
         as_given = all(x is given and x.dtype.kind != "O" for x, given in zip(arrays, values, strict=True))
         has_room = len(engine.shortcuts) < MOST_SHORTCUTS
         if as_given and has_room and (program := engine.stateless_program(call.request, arrays)):
+            if self._notes and program.cache_key and engine.is_repeatable and form not in engine.shortcuts:
+                self._notes.write(form, call.output_names, program.cache_key)
             engine.shortcuts[form] = call.output_names, program
         return results
 

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from modelport.data.answers.answer import Answer, html_table
-from modelport.data.images import ImageSource
-from modelport.data.input_files import FileOptions
 from modelport.data.paths import as_path
-from modelport.data.sounds import SoundSource
 from modelport.errors import InputError, listing
 from modelport.formats.package import Caution, ReadOptions, as_tags
 from modelport.formats.table import known_names, read_package
@@ -18,9 +15,15 @@ from modelport.graph.dtypes import Array
 from modelport.graph.ir import Signature
 from modelport.graph.weights import WeightArrays, find_weight, prefetch
 from modelport.limits import Limits
-from modelport.loaded import LoadedModel
+from modelport.recall import Notes, RecalledModel
 from modelport.runtime.options import EngineOptions
-from modelport.storage import open_source
+from modelport.storage import Source, open_source
+
+if TYPE_CHECKING:
+    from modelport.data.answers.answer import Answer
+    from modelport.data.images import ImageSource
+    from modelport.data.sounds import SoundSource
+    from modelport.loaded import LoadedModel
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ModelSource: TypeAlias = PathLike | bytes | bytearray | memoryview | Mapping[str, Any] | list[Any]
@@ -29,8 +32,17 @@ ModelSource: TypeAlias = PathLike | bytes | bytearray | memoryview | Mapping[str
 class Model:
     """An opened model, which `load` gives. It may be shared between threads, and it pickles."""
 
-    def __init__(self, loaded: LoadedModel) -> None:
-        self._loaded = loaded
+    def __init__(self, held: LoadedModel | RecalledModel[LoadedModel]) -> None:
+        self._held = held
+
+    @property
+    def _loaded(self) -> LoadedModel:
+        if isinstance(held := self._held, RecalledModel):
+            held = self._held = held.loaded()
+        return held
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._loaded,)
 
     @property
     def format(self) -> str:
@@ -74,7 +86,8 @@ class Model:
         - `outputs`: the output keys, tensor names or layer names to compute, in place of the signature's outputs.
         - `timeout`: the seconds after which the run stops with `LimitError`.
         """
-        return self._loaded.run(inputs, signature, outputs, timeout=timeout)
+        results = self._held.run(inputs, signature, outputs, timeout=timeout)
+        return self._loaded.run(inputs, signature, outputs, timeout=timeout) if results is None else results
 
     def predict(
         self,
@@ -96,6 +109,8 @@ class Model:
         - `sample_rate`: as for `load_audio`.
         - `min_score`: the least score of a box or a body, in place of the one that is usual for its kind.
         """
+        from modelport.data.input_files import FileOptions
+
         loaded, options = self._loaded, FileOptions(size=size and (size[0], size[1]))
         reader = loaded.reader(
             signature, options, pixel_range=pixel_range, fit=fit, decode=decode, sample_rate=sample_rate
@@ -111,6 +126,7 @@ class Model:
     def with_weights(self, weights: Mapping[str, Any]) -> Model:
         """A new model with `weights`, a mapping from names to arrays, in place of those weights. This one stays."""
         from modelport.formats.editing import replace_weights
+        from modelport.loaded import LoadedModel
 
         return Model(LoadedModel(replace_weights(self._loaded.package, weights), self._loaded.options))
 
@@ -166,6 +182,7 @@ class Model:
         return f"<modelport.Model {self.format}, {len(self._loaded.package.weights)} weights>"
 
     def _repr_html_(self) -> str:
+        from modelport.data.answers.answer import html_table
         from modelport.data.summary import overview
 
         summary = self.summary()
@@ -219,14 +236,26 @@ def load(
     opened = open_source(
         source, known_names(), weights=weights, headers=headers, fetch=fetch, progress=progress, limits=bounds
     )
-    package = read_package(opened, ReadOptions(limits=bounds, tags=as_tags(tags), layers=layers or {}))
+    reading = ReadOptions(limits=bounds, tags=as_tags(tags), layers=layers or {})
+    notes = None if progress else Notes.of(opened, reading, engine_options)
+    if notes and notes.are_current():
+        return Model(RecalledModel(notes, partial(_read, notes.source, reading, engine_options, notes)))
+    loaded = _read(notes.source if notes else opened, reading, engine_options, notes)
+    if progress:
+        prefetch(loaded.package.weights.values())
+    opened.progress.finish()
+    return Model(loaded)
+
+
+def _read(source: Source, reading: ReadOptions, options: EngineOptions, notes: Notes | None) -> LoadedModel:
+    from modelport.loaded import LoadedModel
+
+    package = read_package(source, reading)
     for finding in package.warnings:
         if isinstance(finding, Caution):
-            finding.warn(stacklevel=2)
-    if progress:
-        prefetch(package.weights.values())
-    opened.progress.finish()
-    return Model(LoadedModel(package, engine_options, may_cache=opened.is_on_disk))
+            finding.warn(stacklevel=3)
+            notes = None  # So that the next process is warned too.
+    return LoadedModel(package, options, may_cache=source.is_on_disk, notes=notes)
 
 
 def load_weights(
@@ -291,6 +320,8 @@ def load_image(
     - `fit`: `"stretch"`, `"crop"` or `"letterbox"`. By default it is what the export states, and else `"stretch"`.
     - `size`: `(width, height)`, for an input that leaves them free or that takes flattened pixels.
     """
+    from modelport.data.input_files import FileOptions
+
     reader = model._loaded.reader(
         signature, FileOptions(size=size and (size[0], size[1])), pixel_range=pixel_range, fit=fit
     )
@@ -315,6 +346,8 @@ def load_audio(
     - `sample_rate`: the model's rate in hertz. It is needed where the export does not state it.
     - `window`: which part to take of a sound that is longer than the input. `Model.predict` runs them all.
     """
+    from modelport.data.input_files import FileOptions
+
     windows = model._loaded.reader(signature, FileOptions(), sample_rate=sample_rate).sound(sound, input).windows
     if not -len(windows) <= window < len(windows):
         raise InputError(f"the sound has {len(windows)} windows, so there is no window {window}")

@@ -16,7 +16,7 @@ import modelport
 from modelport.cli import main
 from modelport.graph.ir import Ref
 from modelport.graph.weights import Weight
-from modelport.runtime import cache
+from modelport.runtime import cache, cache_files
 from modelport.runtime.engine import Engine
 from modelport.runtime.options import EngineOptions, Request
 from support.graphs import graph_bytes, placeholder, save_accumulator
@@ -30,7 +30,7 @@ def product(factor):
 
 
 def from_disk(data, **options):
-    with tempfile.NamedTemporaryFile(suffix=".pb", dir=cache.folder().parent, delete=False) as file:
+    with tempfile.NamedTemporaryFile(suffix=".pb", dir=cache_files.folder().parent, delete=False) as file:
         file.write(data)
     return modelport.load(file.name, **options)
 
@@ -63,7 +63,7 @@ def test_the_key_covers_weights_shapes_and_custom_ops(home):
     assert from_disk(product(2)).run(np.ones((3, 128)))["y"].shape == (3, 64)
     assert from_disk(product(2), ops={"MatMul": lambda a, b: a}).run(X)["y"][0, 0] == 1
     assert from_disk(product(1)).run(X)["y"][0, 0] == 128
-    assert len(list(home.iterdir())) == 3
+    assert len(entries(home)) == 3
 
 
 def test_random_ops_stay_random(home):
@@ -77,27 +77,27 @@ def test_random_ops_stay_random(home):
 @pytest.mark.parametrize("damage", [lambda d: d[: len(d) // 2], lambda d: b"", lambda d: d[:9000] + b"\x7f" + d[9001:]])
 def test_a_damaged_entry_is_rebuilt(home, damage):
     from_disk(product(1)).run(X)
-    (entry,) = home.iterdir()
+    (entry,) = entries(home)
     entry.write_bytes(damage(entry.read_bytes()))
     assert (from_disk(product(1)).run(X)["y"] == 128).all()
     assert cache.load(entry.stem) is not None
 
 
 def test_old_entries_make_room_and_other_files_stay(home, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 100_000)
+    monkeypatch.setattr(cache_files, "MOST_BYTES", 100_000)
     home.mkdir()
     (home / "mine.npz").write_bytes(bytes(200_000))
     for factor in range(1, 7):
         from_disk(product(factor)).run(X)
     assert (home / "mine.npz").exists()
-    assert 1 < len(list(home.iterdir())) <= 4
+    assert 1 <= len(entries(home)) <= 3
 
 
 def test_writers_may_race(home):
     data = product(3)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: from_disk(data).run(X)["y"][0, 0], range(8))) == {384}
-    assert [path.suffix for path in home.iterdir()] == [".program"]
+    assert [path.suffix for path in home.iterdir() if path.suffix != ".note"] == [".program"]
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(home):
@@ -107,7 +107,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(home):
 
 def test_off_means_no_folder(monkeypatch):
     monkeypatch.setenv("MODELPORT_CACHE", "off")
-    assert cache.folder() is None
+    assert cache_files.folder() is None
 
 
 def test_an_asset_that_nothing_reads_may_be_missing(home, tmp_path):
@@ -122,7 +122,7 @@ def test_an_asset_that_nothing_reads_may_be_missing(home, tmp_path):
 
 
 def entries(home):
-    return sorted(home.iterdir()) if home.exists() else []
+    return sorted(home.glob("*.program"))
 
 
 def test_no_flipped_bit_passes(home):
@@ -166,19 +166,19 @@ def test_what_is_stored_is_what_was_hashed(home):
     assert len(entries(home)) == 4
 
 
-@pytest.mark.parametrize("folder", ["graph", "steps", "lowering", "optimizer", "runtime"])
+@pytest.mark.parametrize("folder", ["formats", "data", "graph", "steps", "lowering", "optimizer", "runtime"])
 def test_the_key_follows_the_contents_of_the_code(tmp_path, monkeypatch, folder):
     assert (Path(modelport.__file__).parent / folder).is_dir()
-    source, own = tmp_path / folder / "module.py", tmp_path / "runtime/cache.py"
+    source, own = tmp_path / folder / "module.py", tmp_path / "runtime/cache_files.py"
     for file in (source, own):
         file.parent.mkdir(exist_ok=True)
         file.touch()
-    monkeypatch.setattr(cache, "__file__", str(own))
+    monkeypatch.setattr(cache_files, "__file__", str(own))
 
     def digest(text, time):
         source.write_text(text)
         os.utime(source, (time, time))
-        return cache._code_digest()
+        return cache_files._code_digest()
 
     assert digest("a = 1", 1) == digest("a = 1", 2) != digest("a = 2", 2)
 
@@ -186,7 +186,7 @@ def test_the_key_follows_the_contents_of_the_code(tmp_path, monkeypatch, folder)
 def test_a_callers_inputs_never_reach_the_cache(home):
     model = from_disk(graph_bytes(lambda: tf.concat([placeholder([2, 2])] * 2, placeholder([], "axis", tf.int32))))
     assert model.run({"x": np.ones((2, 2)), "axis": 1})["y"].shape == (2, 4)
-    assert not entries(home)
+    assert not list(home.glob("*"))
 
 
 @pytest.fixture
@@ -233,7 +233,7 @@ def test_weights_from_elsewhere_never_reach_the_cache(home, exported, use, monke
     monkeypatch.setenv("no_proxy", "*")
     with Site({file.name: file.read_bytes() for file in exported.iterdir()}) as site:
         USES[use](exported, f"{site.url}/")
-    assert not entries(home)
+    assert not list(home.glob("*"))
     assert exported.with_name("out").exists() == use.startswith("convert")
     modelport.load(exported).run(X)
     assert entries(home)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
 from modelport.errors import ModelportError, printable
+from modelport.formats.custom_layers import registered_layers
 from modelport.formats.preparation import Preparation
 from modelport.graph.ir import Graph, Signature
 from modelport.graph.weights import Weight
@@ -24,6 +25,7 @@ class ReadOptions:
     limits: Limits = field(default_factory=Limits)
     tags: Collection[str] | None = None
     layers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    registered_layers: Mapping[str, Callable[..., Any]] = field(default_factory=registered_layers.copy)
     weights_only: bool = False
     """Whether the graph may be left out. A damaged file is then an error only when a weight in it is read."""
     on_damage: Callable[[ModelportError], None] | None = None

@@ -1,25 +1,18 @@
 """Compiled programs on disk, so that a later process neither lowers again nor imports `onnx`.
 
-An entry is one file: a SHA-256 of its key and of all that follows, a JSON header, the ONNX model, and plain arrays.
-A cache that is damaged, or cannot be read or written, only costs time.
+An entry is one file: its checksum, a JSON header, the ONNX model, and plain arrays.
 """
 
 from __future__ import annotations
 
-import hashlib
 import json
-import os
 import platform
-import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from modelport.graph.digest import content_digest
 from modelport.graph.dtypes import Array
@@ -27,18 +20,14 @@ from modelport.graph.ir import Graph, Node, map_nodes, resource_name
 from modelport.graph.traits import VARIABLE_OPS
 from modelport.graph.traversal import reachable
 from modelport.graph.weights import Weight, prefetch
-from modelport.runtime.options import Request
-from modelport.runtime.ort.session import VERSION, SessionSpec
+from modelport.runtime import cache_files
+from modelport.runtime.cache_files import CHECKSUM_BYTES
+from modelport.runtime.options import EngineOptions, Request
+from modelport.runtime.ort.session import VERSION, Session, SessionSpec
+from modelport.runtime.program import Program
 
-MOST_BYTES = 1 << 30
-_COMPILING = ("graph", "steps", "lowering", "optimizer", "runtime")
-"""The packages whose code decides what a compiled program holds."""
-LARGEST_MODEL_BYTES = MOST_BYTES // 4
-_SUFFIX = ".program"
-_CHECKSUM_BYTES, _HEADER_START = 32, 40
+_HEADER_START = CHECKSUM_BYTES + 8
 _ALIGNMENT = 64
-_room: dict[Path, int] = {}
-"""How many more bytes this process may store in a folder before it scans that again."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +36,18 @@ class CacheEntry:
     """None for a request with nothing to do, as most initializers are."""
     assigns: tuple[str, ...]
     loops: bool
+    key: str | None = None
+    """Its name in the cache, if it belongs there."""
 
-
-def folder() -> Path | None:
-    chosen = os.environ.get("MODELPORT_CACHE")
-    if chosen is not None:
-        return None if chosen.lower() in ("", "0", "off") else Path(chosen)
-    try:
-        home = platformdirs.user_cache_path("modelport", appauthor=False, opinion=False)
-    except RuntimeError:  # The user has no home folder.
-        return None
-    return home if home.is_absolute() else None
+    def program(self, options: EngineOptions) -> Program:
+        if self.spec is None:
+            return Program(lambda arrays, control: [], ())
+        session = Session(self.spec, options)
+        return Program(session.run, [session], self.assigns, self.loops, self.key)
 
 
 def key_of(*parts: object) -> str:
-    return content_digest(_environment(), parts)
+    return content_digest(environment(), parts)
 
 
 class FrozenRequest:
@@ -93,23 +79,6 @@ class FrozenRequest:
         return replace(map_nodes(self._graph, with_held), variables=variables)
 
 
-def _code_digest() -> str | None:
-    """Of the files of the code that compiles, by their contents. None where they cannot be read, as in a zip."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    try:
-        digest.update(Path(__file__).read_bytes())
-        for home, folders, names in (found for part in _COMPILING for found in os.walk(package / part)):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(name for name in names if name.endswith((".py", ".pyc", ".json"))):
-                digest.update(os.fsencode(name) + Path(home, name).read_bytes())
-    except OSError:
-        return None
-    return digest.hexdigest()
-
-
-_code_at_first_use = cache(_code_digest)
-
-
 def _onnx_version() -> list[str]:
     """Read the version off the metadata folder's name, since importing `onnx` or `importlib.metadata` is slow."""
     spec = find_spec("onnx")
@@ -118,41 +87,27 @@ def _onnx_version() -> list[str]:
 
 
 @cache
-def _environment() -> str:
+def environment() -> str:
     """The code that compiles, and the CPU that it tunes for."""
     instructions = np.show_config(mode="dicts").get("SIMD Extensions")
-    versions = _code_at_first_use(), VERSION, _onnx_version(), np.__version__
+    versions = cache_files.code_digest(), VERSION, _onnx_version(), np.__version__
     return ascii((versions, platform.system(), platform.machine(), instructions))
 
 
-def _checksum(key: str, pieces: Iterable[bytes | memoryview]) -> bytes:
-    """It covers the key too, so that another program's entry does not pass under this one's name."""
-    digest = hashlib.sha256(key.encode())
-    for piece in pieces:
-        digest.update(piece)
-    return digest.digest()
-
-
 def load(key: str) -> CacheEntry | None:
-    """The entry, or None if it is absent or damaged. The program is then compiled again, and takes its place."""
-    if (home := folder()) is None:
-        return None
-    path = home / f"{key}{_SUFFIX}"
-    try:
-        if not path.is_file() or path.stat().st_size > MOST_BYTES:
-            return None
-        data = np.fromfile(path, np.uint8)
-    except OSError:
-        return None
-    if data[:_CHECKSUM_BYTES].tobytes() != _checksum(key, [data[_CHECKSUM_BYTES:].data]):
-        return None
-    with suppress(OSError):
-        os.utime(path)
-    return _decoded(data)
+    data = cache_files.load(key, cache_files.PROGRAM)
+    return None if data is None else replace(_decoded(data), key=key)
+
+
+def store(key: str, entry: CacheEntry) -> CacheEntry:
+    if entry.spec and entry.spec.is_random:
+        return entry  # Lowering salts random ops, and a cached program skips lowering.
+    cache_files.store(key, cache_files.PROGRAM, _encoded(entry))
+    return replace(entry, key=key)
 
 
 def _decoded(data: Array) -> CacheEntry:
-    end = _HEADER_START + int.from_bytes(data[_CHECKSUM_BYTES:_HEADER_START].tobytes())
+    end = _HEADER_START + int.from_bytes(data[CHECKSUM_BYTES:_HEADER_START].tobytes())
     header, arrays = json.loads(data[_HEADER_START:end].tobytes()), []
     for dtype, shape in header["arrays"]:
         start = end + -end % _ALIGNMENT
@@ -179,47 +134,9 @@ def _encoded(entry: CacheEntry) -> list[bytes | memoryview]:
         "loops": entry.loops,
     }
     header = json.dumps(fields).encode()
-    pieces: list[bytes | memoryview] = [len(header).to_bytes(_HEADER_START - _CHECKSUM_BYTES), header]
+    pieces: list[bytes | memoryview] = [len(header).to_bytes(_HEADER_START - CHECKSUM_BYTES), header]
     end = _HEADER_START + len(header)
     for array in arrays:
         pieces += [bytes(-end % _ALIGNMENT), array.ravel().view(np.uint8).data]
         end += -end % _ALIGNMENT + array.nbytes
     return pieces
-
-
-def store(key: str, entry: CacheEntry) -> None:
-    if entry.spec and entry.spec.is_random:
-        return  # Lowering salts random ops, and a cached program skips lowering.
-    pieces = _encoded(entry)
-    if (home := folder()) is None or (size := sum(map(len, pieces))) > LARGEST_MODEL_BYTES:
-        return
-    # Modules are imported late, so after an upgrade under a running process, no one version made this program.
-    if (code := _code_digest()) is None or code != _code_at_first_use():
-        return
-    with suppress(OSError):
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A scan leaves room for a little more, so that a process which stores many small programs seldom needs one.
-        _room[home] = _room.get(home, 0) - size
-        if _room[home] < 0:
-            _room[home] = MOST_BYTES // 64
-            _evict(home, MOST_BYTES - size - _room[home])
-        handle, scratch = tempfile.mkstemp(".part", key, home)
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.writelines([_checksum(key, pieces), *pieces])
-            os.replace(scratch, home / f"{key}{_SUFFIX}")
-        finally:
-            Path(scratch).unlink(missing_ok=True)
-
-
-def _evict(home: Path, room: int) -> None:
-    """Remove what was used longest ago. The folder may be the user's, so only our names count."""
-    found = []
-    for suffix in (_SUFFIX, "*.part"):
-        for path in home.glob("[0-9a-f]" * 64 + suffix):
-            with suppress(OSError):  # Another process may be evicting too.
-                found.append((path.stat(), path))
-    for status, path in sorted(found, key=lambda pair: pair[0].st_mtime, reverse=True):
-        room -= status.st_size
-        if room < 0:
-            path.unlink(missing_ok=True)

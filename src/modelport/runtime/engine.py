@@ -18,9 +18,8 @@ from modelport.graph.schemas import find_schema
 from modelport.graph.traversal import all_nodes, reachable
 from modelport.graph.weights import Weight
 from modelport.lowering.custom import registered_ops
-from modelport.runtime import cache
+from modelport.runtime import cache, cache_files
 from modelport.runtime.options import EngineOptions, Request
-from modelport.runtime.ort.session import Session
 from modelport.runtime.program import Program
 from modelport.runtime.variants import MOST_EXACT, Feed, Variants, key_of, taking_all_inputs
 
@@ -45,7 +44,7 @@ class Engine:
         self.options = options
         values = [*(node.attrs.get("value") for node in all_nodes(graph)), *graph.variables.values()]
         self._weight_bytes = sum(value.nbytes for value in values if isinstance(value, Weight))
-        self._may_cache = may_cache and self._weight_bytes <= cache.LARGEST_MODEL_BYTES
+        self._may_cache = may_cache and self._weight_bytes <= cache_files.LARGEST_FILE_BYTES
         self._registered_ops = dict(registered_ops)
         """As they were when the programs were compiled."""
         self._tables: dict[str, Any] = {}
@@ -61,6 +60,8 @@ class Engine:
         self._first_values: dict[str, Array] = {}
         """Of the variables that some request assigns, so that no run reads them from the files again."""
         self.stateful = False
+        self.is_repeatable = True
+        """Whether every process that reads this graph starts its variables with the same values."""
         self._variants: dict[tuple[Request, tuple[str, ...]], Variants] = {}
         self._whole_programs: dict[tuple[Request, tuple[DType, ...]], Program] = {}
         """For a graph of ONNX nodes, which take any shapes."""
@@ -133,6 +134,7 @@ class Engine:
                     self._failed[name] = None
                     self._uninitialized.update(dict.fromkeys(self._resources(request), copy(error)))
                     continue
+                self.is_repeatable &= not program.assigns or program.cache_key is not None
                 values = zip(program.assigns, program.run([], timeout), strict=True)
                 if assigned := {name: Weight.of(name, array) for name, array in values}:
                     graph = replace(graph, variables={**graph.variables, **assigned})
@@ -204,19 +206,15 @@ class Engine:
     ) -> Program:
         with self._compiling:
             found = self._load_or_lower(request, feeds, variables, graph or self.graph, deferring)
-            if isinstance(found, Program):
-                return taking_all_inputs(found, feeds, len(request.feeds))
-            if found.spec is None:
-                return Program(lambda arrays, control: [], ())
-            session = Session(found.spec, self.options)
-        return taking_all_inputs(Program(session.run, [session], found.assigns, found.loops), feeds, len(request.feeds))
+            program = found if isinstance(found, Program) else found.program(self.options)
+        return taking_all_inputs(program, feeds, len(request.feeds))
 
     def _load_or_lower(
         self, request: Request, feeds: Sequence[Feed], variables: Sequence[str], graph: Graph, deferring: bool
     ) -> cache.CacheEntry | Program:
         key = None
         # Lowering is where tables come into being. Inputs that are built in are the caller's data, not the model's.
-        if self._may_cache and not self._tables and all(isinstance(f, tuple) for f in feeds) and cache.folder():
+        if self._may_cache and not self._tables and all(isinstance(f, tuple) for f in feeds) and cache_files.folder():
             self._require_initialized(request)
             settings = feeds, variables, sorted(self.options.ops), self.options.providers, self.options.limits
             known = self._digests.get((graph, request))
@@ -236,9 +234,7 @@ class Engine:
         optimize_for_session(trace.builder, trace.block, self.options)
         if (entry := as_entry(trace, self.options)) is None:
             return in_stages(trace, self.options)
-        if key and not self._tables:
-            cache.store(key, entry)
-        return entry
+        return cache.store(key, entry) if key and not self._tables else entry
 
     def _require_initialized(self, request: Request) -> None:
         if self._uninitialized and (spoiled := self._resources(request) & self._uninitialized.keys()):

@@ -18,6 +18,7 @@ class Program:
     sessions: Sequence[Session]
     assigns: tuple[str, ...] = ()
     loops: bool = False
+    cache_key: str | None = None
 
     def run(self, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:
         if self.loops and threading.current_thread() is threading.main_thread():

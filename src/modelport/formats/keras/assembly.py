@@ -69,7 +69,7 @@ def assemble(
             return Assembly(why_not_runnable=_UNBUILT.format(listing(shapeless)))
     except FormatError as error:
         return Assembly(faults=[copy(error)])
-    dialect, definitions = dialect or _by_spelling(model, config), Definitions(model, options.layers)
+    dialect, definitions = dialect or _by_spelling(model, config), Definitions(model, options)
     ownership = match_weights(model, definitions)
     expansion = Expansion(model, ownership, replace(dialect, theano=is_theano), definitions, options.limits)
     inputs = {}

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 from modelport.errors import InputError, UnsupportedError
-from modelport.formats.custom_layers import registered_layers
 from modelport.formats.keras.helpers.activations import activation_name, builtin_activation
 from modelport.formats.keras.layer import BuiltinLayer, builtin_layers
 from modelport.formats.keras.layers.op_layers import keras_operation
 from modelport.formats.keras.stated_shapes import StatedShapes
 from modelport.formats.keras.topology import Spec
+from modelport.formats.package import ReadOptions
 from modelport.graph.building.builder import Tensor
 from modelport.graph.ir import Shape, shape_text
 
@@ -27,13 +27,13 @@ class UnsupportedLayerError(UnsupportedError):
 class Definitions:
     """The layer functions for one model: those given to `load`, those registered, and the built-in ones."""
 
-    def __init__(self, model: Spec, given: Mapping[str, LayerFunction]) -> None:
-        for key, function in given.items():
+    def __init__(self, model: Spec, options: ReadOptions) -> None:
+        for key, function in options.layers.items():
             if not callable(function):
                 raise InputError(f"layers[{key!r}] must be a function of the layer and its inputs")
         self._model = model
-        self._given = given
-        self._registered = dict(registered_layers)
+        self._given = options.layers
+        self._registered = options.registered_layers
         self._classes = {spec.class_name for spec in model.walk()}
 
     def named(self, name: str) -> LayerFunction | None:

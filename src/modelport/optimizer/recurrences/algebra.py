@@ -21,7 +21,7 @@ _MOST_OUTER_STEPS = 8
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """Rows of `width` numbers: the bias, plus each source times its coefficient, which is a number or a matrix."""
+    """Stacked of `width` numbers: the bias, plus each source times its coefficient, which is a number or a matrix."""
 
     width: int
     terms: Mapping[Source, Array]
@@ -70,7 +70,7 @@ class Activation:
     argument: Linear
 
 
-class Rows(NamedTuple):
+class Stacked(NamedTuple):
     """The slices at `place` of a tensor from outside the loop, once that has the leading axes of `like`."""
 
     table: Value
@@ -79,7 +79,7 @@ class Rows(NamedTuple):
 
 
 Product: TypeAlias = frozenset[Any]
-Source: TypeAlias = Value | Rows | Activation | Linear | Product
+Source: TypeAlias = Value | Stacked | Activation | Linear | Product
 
 
 def _factors(source: Source) -> Product:
@@ -123,11 +123,11 @@ class Reader:
             return self._linear(step, value, self) or self._nonlinear(step, width)
         table = operands(step)[0]
         if step.op == "Gather" and not step.attrs.get("axis") and table.rank == 3 and not self._s.step_of(table):
-            return self._outer(table, Rows(table, table, operands(step)[1]), _MOST_OUTER_STEPS)
+            return self._outer(table, Stacked(table, table, operands(step)[1]), _MOST_OUTER_STEPS)
         is_linear = all(self._s.is_free(x, self._mask) for x in operands(step))
         return (is_linear and self._linear(step, value, self)) or Linear.of(value, width)
 
-    def _outer(self, value: Value, rows: Rows, depth: int) -> Linear:
+    def _outer(self, value: Value, rows: Stacked, depth: int) -> Linear:
         """Some writers multiply all steps' inputs by the kernel before the loop, which ONNX's ops do themselves."""
         if (row := _constant_row(value)) is not None:
             return Linear(row.size, {}, row)

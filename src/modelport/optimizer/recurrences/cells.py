@@ -12,7 +12,7 @@ import numpy as np
 
 from modelport.graph.dtypes import FLOAT32, Array
 from modelport.lowering.helpers.recurrence import emit_recurrence
-from modelport.optimizer.recurrences.algebra import Activation, Linear, Product, Reader, Rows, Source
+from modelport.optimizer.recurrences.algebra import Activation, Linear, Product, Reader, Stacked, Source
 from modelport.optimizer.recurrences.sequences import Mask, NeedsStateError, Sequences
 from modelport.steps.values import Value
 
@@ -129,7 +129,7 @@ def _gru(h: Value, terms: dict[Product, int]) -> _Cell | None:
 
 def _input(s: Sequences, source: Source, mask: Mask | None) -> Value:
     b = s.b
-    if isinstance(source, Rows):
+    if isinstance(source, Stacked):
         shape = [b.dim(source.like, 0), b.dim(source.like, 1), b.dim(source.table, -1)]
         return s.rows_of(source.table if source.table is source.like else b.reshape(source.table, shape), source.place)
     if not isinstance(source, Value):

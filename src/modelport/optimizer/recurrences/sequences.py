@@ -31,7 +31,7 @@ class NeedsStateError(Exception):
     """A value cannot be computed outside its loop."""
 
 
-class Mask(NamedTuple):
+class StepMask(NamedTuple):
     """The rows that an iteration changes: those where `flags` is `polarity`."""
 
     flags: Value
@@ -53,7 +53,7 @@ class Sequences:
         """The shape of a value that has no stack, but is known to keep its shape."""
         self._inner = {*self.body.inputs, *(value for step in self.body.steps for value in step.outputs)}
         self._stacks: dict[Value, Value] = {}
-        self._masked: dict[Value, tuple[Mask, Value]] = {}
+        self._masked: dict[Value, tuple[StepMask, Value]] = {}
         """Stacks that hold only for the rows of a mask."""
         self._invariants: dict[Value, Value] = {}
         self._is_invariant: dict[Value, bool] = {}
@@ -89,7 +89,7 @@ class Sequences:
         self.finals[state] = b.emit("Gather", history, -1) if final is None else final
         self._is_free.clear()
 
-    def resolve_under(self, mask: Mask, value: Value, stack: Value) -> None:
+    def resolve_under(self, mask: StepMask, value: Value, stack: Value) -> None:
         self._masked[value] = mask, stack
         self._is_free.clear()
 
@@ -112,7 +112,7 @@ class Sequences:
             self._invariants.update(zip(step.outputs, self._again(step, *inputs), strict=True))
         return self._invariants[value]
 
-    def is_free(self, value: Value, mask: Mask | None = None) -> bool:
+    def is_free(self, value: Value, mask: StepMask | None = None) -> bool:
         """Whether `stacked` can compute it. Trying leaves dead steps, which are dropped later."""
         if value in self._masked and value not in self._stacks:
             return self._masked[value][0] == mask
@@ -123,7 +123,7 @@ class Sequences:
                 self._is_free[value] = False
         return self._is_free[value]
 
-    def stacked(self, value: Value, mask: Mask | None = None) -> Value:
+    def stacked(self, value: Value, mask: StepMask | None = None) -> Value:
         """`value` in every iteration, along a new first axis. With a `mask`, its other rows may hold anything."""
         b = self.b
         if value in self._stacks:
@@ -147,7 +147,7 @@ class Sequences:
             raise NeedsStateError
         self.b.require(self.b.equal(self.stacked(operands(check)[1]), 0), check.complaint)
 
-    def masked(self, following: Value, state: Value) -> tuple[Mask, Value] | None:
+    def masked(self, following: Value, state: Value) -> tuple[StepMask, Value] | None:
         """The mask and the new value, if `following` keeps `state` in some rows."""
         choice = self.step_of(following)
         if choice is None or choice.op != "Where" or state not in choice.inputs[1:] or state.shape is None:
@@ -157,14 +157,14 @@ class Sequences:
         is_by_row = state.rank == 2 and mask.flags.shape is not None and mask.flags.shape[-1:] in ((), (1,))
         return (mask, yes if no is state else no) if is_by_row and self.is_free(mask.flags) else None
 
-    def _mask(self, flags: Value, *, polarity: bool) -> Mask:
+    def _mask(self, flags: Value, *, polarity: bool) -> StepMask:
         while (step := self.step_of(flags)) and step.op in ("Not", "Tile", "Expand", "Identity"):
             if step.op == "Tile" and ((constant_list(step, 1) or [0])[0] != 1 or operands(step)[0].dims[-1] != 1):
                 break
             flags, polarity = operands(step)[0], polarity != (step.op == "Not")
-        return Mask(flags, polarity)
+        return StepMask(flags, polarity)
 
-    def row_mask(self, mask: Mask, rows: Value) -> Value:
+    def row_mask(self, mask: StepMask, rows: Value) -> Value:
         """As [iterations, rows]."""
         b, flags = self.b, self.stacked(mask.flags)
         flags = b.expand(b.squeeze(b.unsqueeze(flags, *range(1, 4 - flags.rank)), 2), [self.count, rows])
@@ -181,7 +181,7 @@ class Sequences:
     def _again(self, step: Step, *inputs: Value | None, **changes: object) -> list[Value]:
         return self.b.emit_many(step.op, len(step.outputs), *inputs, **step.attrs | changes)
 
-    def _aligned(self, value: Value, rank: int, mask: Mask | None = None) -> Value:
+    def _aligned(self, value: Value, rank: int, mask: StepMask | None = None) -> Value:
         """An operand that broadcasts against stacks of values of this rank."""
         if self.is_invariant(value):
             return self.invariant(value)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 MOST_PARALLEL = 20
 """As many connections as httpx keeps open."""
@@ -14,6 +13,8 @@ Job = Callable[[threading.Event], object]
 
 def in_parallel(jobs: Sequence[Job]) -> None:
     """Run the jobs, a bounded number at once. Each gets an event that is set when one fails, or on Ctrl-C."""
+    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait  # It is slow to import.
+
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(MOST_PARALLEL, "modelport-fetch")
     try:
