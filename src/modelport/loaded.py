@@ -103,7 +103,21 @@ class LoadedModel:
             if self._notes and program.cache_key and engine.is_repeatable and form not in engine.shortcuts:
                 self._notes.write(form, call.output_names, program.cache_key)
             engine.shortcuts[form] = call.output_names, program
+            engine.has_quick_runs |= program.is_quick
         return results
+
+    def run_if_quick(
+        self, inputs: Mapping[str, Array], signature: str, outputs: Sequence[str] | None
+    ) -> dict[str, Array] | None:
+        """The results, if an earlier call like this one has left a program that is sure to be quick."""
+        form, values = call_form(inputs, signature, outputs)
+        if (
+            (shortcut := (engine := self.engine).shortcuts.get(form))
+            and shortcut[1].is_quick
+            and engine.takes_shortcuts()
+        ):
+            return dict(zip(shortcut[0], shortcut[1].compute(values, None)))  # noqa: B905 - slower
+        return None
 
     def _resolve(
         self, inputs: tuple[str, ...] | None, signature: str | None, outputs: tuple[str, ...] | None

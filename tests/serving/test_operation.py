@@ -8,20 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modelport.serving.versions import Versions
-from support.commands import invoke, load_internal, scaling_model
+from support.commands import invoke, scaling_model
 from support.needs import corpus_case
-from support.server import serving
+from support.server import gated_model, serving, started, wait_for
 from support.tfjs_files import node, placeholder, write_graph
 
 PREDICT = "/v1/models/m:predict"
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def settle(versions):
@@ -36,7 +28,7 @@ def test_the_newest_sound_version_is_served(tmp_path):
     scaling_model(tmp_path / "10", 10, -1)
     (tmp_path / "11").mkdir()
     (tmp_path / "tmp-12").mkdir()
-    versions = Versions(str(tmp_path), load_internal)
+    versions = started(str(tmp_path))
     assert settle(versions) == (10, 10)
 
     shard = scaling_model(tmp_path / "13", 13, -1) / "group1-shard1of1.bin"
@@ -81,18 +73,6 @@ def test_no_request_is_dropped_or_wrong_across_a_version_change(tmp_path):
         assert [(entry["version"], entry["state"]) for entry in states] == [("2", "AVAILABLE"), ("1", "END")]
 
 
-GATE = """
-import pathlib, time
-import modelport
-
-@modelport.register_op("Gate")
-def gate(x):
-    while (x >= 1).any() and not pathlib.Path({opened!r}).exists():
-        time.sleep(0.02)
-    return x
-"""
-
-
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -100,10 +80,7 @@ def is_listening(port):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGTERM")
 def test_a_full_queue_refuses_and_a_shutdown_finishes_what_it_holds(tmp_path):
-    model = write_graph(tmp_path / "model", [placeholder("x", -1), node("y", "Gate", "x")])
-    (tmp_path / "gate.py").write_text(GATE.format(opened=str(tmp_path / "opened")))
-    flags = ["--plugin", tmp_path / "gate.py", "--workers", "1", "--queue", "1"]
-    with serving(model, *flags) as client, ThreadPoolExecutor(2) as pool:
+    with serving(*gated_model(tmp_path), "--workers", "1", "--queue", "1") as client, ThreadPoolExecutor(2) as pool:
         try:
             held = [pool.submit(client.post, PREDICT, json={"instances": [x]}) for x in (1, 2)]
             wait_for(lambda: "modelport_requests_admitted 2.0" in client.get("/metrics").text)
@@ -131,7 +108,7 @@ def test_a_run_past_the_timeout_is_stopped(tmp_path):
 
 
 def test_a_model_whose_input_size_cannot_be_guessed_is_served():
-    versions = Versions(str(corpus_case("pb-super-resolution").model), load_internal)
+    versions = started(str(corpus_case("pb-super-resolution").model))
     assert versions.statuses[1].state == "AVAILABLE"
 
 

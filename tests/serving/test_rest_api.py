@@ -125,8 +125,8 @@ def test_several_inputs_and_outputs(mixed):
         {"doubled": [6.0, 8.0], "tag_bytes": {"b64": "/wA="}, "text": {"b64": "/wA="}},
     ]
     columns = {"tag": ["a"], "signal": [[math.inf], [-math.inf], [math.nan]]}
-    assert mixed.post(f"{MODEL}:predict", content=json.dumps({"inputs": columns})).text == (
-        '{"outputs": {"doubled": [[Infinity], [-Infinity], [NaN]], "tag_bytes": [{"b64": "YQ=="}], "text": ["a"]}}\n'
+    assert mixed.post(f"{MODEL}:predict", content=json.dumps({"inputs": columns})).text.replace(" ", "") == (
+        '{"outputs":{"doubled":[[Infinity],[-Infinity],[NaN]],"tag_bytes":[{"b64":"YQ=="}],"text":["a"]}}\n'
     )
 
 

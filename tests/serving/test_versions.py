@@ -11,8 +11,9 @@ import pytest
 import modelport
 from modelport.cli.serve import default_name
 from modelport.serving.descriptions import describe_status
-from modelport.serving.versions import MOST_COMPARED, Versions
+from modelport.serving.versions import MOST_COMPARED
 from support.commands import load_internal, scaling_model
+from support.server import started
 
 NAN, INF = np.float32("nan"), np.float32("inf")
 
@@ -93,9 +94,9 @@ CHANGES = {
 @pytest.mark.parametrize(("old", "new", "is_accepted"), CHANGES.values(), ids=CHANGES)
 def test_only_a_version_that_is_no_worse_is_served_before_and_after_a_restart(tmp_path, old, new, is_accepted):
     save(tmp_path / "1", *old)
-    running = Versions(str(tmp_path), load_internal)
+    running = started(str(tmp_path))
     save(tmp_path / "2", *new)
-    for versions in (running, Versions(str(tmp_path), load_internal)):
+    for versions in (running, started(str(tmp_path))):
         assert settle(versions) == (2 if is_accepted else 1)
         (status,) = describe_status([versions.statuses[2]])["model_version_status"]
         assert (status["state"], status["status"]["error_code"]) == (
@@ -107,7 +108,7 @@ def test_only_a_version_that_is_no_worse_is_served_before_and_after_a_restart(tm
 def test_a_restart_passes_over_any_number_of_diverged_versions(tmp_path):
     for number in range(1, MOST_COMPARED + 4):
         scaling_model(tmp_path / str(number), number if number < 3 else NAN, -1)
-    assert settle(Versions(str(tmp_path), load_internal)) == 2
+    assert settle(started(str(tmp_path))) == 2
 
 
 def overwrite(path, old, new):
@@ -124,7 +125,7 @@ def overwrite(path, old, new):
 @pytest.mark.parametrize("named", ["", "1", "1/model.json"])
 def test_changed_files_are_reloaded_unless_they_are_worse(tmp_path, named):
     shard = scaling_model(tmp_path / "1", 2, -1) / "group1-shard1of1.bin"
-    versions = Versions(str(tmp_path / named), load_internal)
+    versions = started(str(tmp_path / named))
     for old, new, served in [(2, 3, 3), (3, NAN, 3), (NAN, 4, 4)]:
         overwrite(shard, np.float32(old).tobytes(), np.float32(new).tobytes())
         settle(versions)
@@ -149,7 +150,7 @@ def test_a_files_neighbours_cause_no_reload_and_weights_elsewhere_do(tmp_path):
     main = scaling_model(tmp_path / "model", 2, -1) / "model.json"
     (tmp_path / "weights").mkdir()
     shard = (main.parent / "group1-shard1of1.bin").rename(tmp_path / "weights" / "group1-shard1of1.bin")
-    versions = Versions(str(main), lambda place: load_internal(place, weights=shard.parent), str(shard.parent))
+    versions = started(str(main), lambda place: load_internal(place, weights=shard.parent), str(shard.parent))
     model = versions.current.model
     (main.parent / "notes.txt").write_text("unrelated")
     settle(versions)
@@ -176,7 +177,7 @@ def lookup_model(path):
 @pytest.mark.parametrize("named", ["", "1", "1/saved_model.pb"])
 def test_a_changed_asset_is_reloaded_and_a_version_outlives_its_files(tmp_path, named):
     folder = lookup_model(tmp_path / "1")
-    versions = Versions(str(tmp_path / named), load_internal)
+    versions = started(str(tmp_path / named))
     assert answer(versions, "dog") == [6]
     overwrite(folder / "assets" / "vocabulary.txt", b"cat\ndog", b"dog\ncat")
     settle(versions)
@@ -198,14 +199,14 @@ def test_a_version_that_changes_while_it_is_opened_is_not_served(tmp_path):
         return model
 
     scaling_model(tmp_path / "1", 1, -1)
-    versions = Versions(str(tmp_path), load_then_change)
+    versions = started(str(tmp_path), load_then_change)
     scaling_model(tmp_path / "2", 2, -1)
     assert [settle(versions), settle(versions)] == [1, 2]
 
 
 def test_a_version_that_has_ended_is_freed_at_once(tmp_path):
     save(tmp_path / "1", SOUND, raising)
-    versions = Versions(str(tmp_path), load_internal)
+    versions = started(str(tmp_path))
     save(tmp_path / "2", SOUND, raising)
     held = [weakref.ref(versions.current.model), weakref.ref(versions.current.model.package.weights["w"])]
     gc.disable()
@@ -218,7 +219,7 @@ def test_a_version_that_has_ended_is_freed_at_once(tmp_path):
 
 def test_a_warm_up_that_would_not_fit_in_memory_is_not_tried(tmp_path):
     scaling_model(tmp_path / "1", 1, -1)
-    versions = Versions(str(tmp_path), load_internal)
+    versions = started(str(tmp_path))
     scaling_model(tmp_path / "2", 2, 2**20, 2**20)
     assert settle(versions) == 1 and "too large" in versions.statuses[2].error
 
@@ -233,8 +234,8 @@ def test_only_a_model_from_this_disk_is_cached(tmp_path, monkeypatch, is_on_disk
             raise FileNotFoundError(url)
         return file.read_bytes()
 
-    source = str(folder) if is_on_disk else "custom://models/model.json"
-    assert answer(Versions(source, lambda place: load_internal(place, fetch=None if is_on_disk else fetch)), 1) == [2]
+    source = str(folder) if is_on_disk else "memory://models/model.json"
+    assert answer(started(source, lambda place: load_internal(place, fetch=None if is_on_disk else fetch)), 1) == [2]
     assert any(path.is_file() for path in (tmp_path / "cache").rglob("*")) == is_on_disk
 
 

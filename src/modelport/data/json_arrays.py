@@ -6,6 +6,7 @@ import base64
 import json
 import reprlib
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import BOOL, FLOAT32, INT32, STRING, Array, DType, is_float, name_of
 
 LARGEST_EXACT_FLOAT = 2**53
+_MOST_AXES = 64  # NumPy's limit.
+_LARGEST_FLOAT32 = float(np.finfo(FLOAT32).max)
+_FEW = 64
 _URL_SAFE_TO_STANDARD = str.maketrans("-_", "+/", "\r\n ")
 
 
@@ -49,14 +53,15 @@ def _decode_base64(members: dict[str, Any]) -> Any:
 
 def from_json(value: Any, dtype: DType | None, what: str) -> Array:
     """Nested lists as an array. Numbers may be rounded to a float type; any other change is an InputError."""
-    try:
-        nested = np.array(value, dtype=object)
-    except ValueError:
-        raise InputError(f"{what} has lists of different lengths or depths") from None
-    items = nested.reshape(-1).tolist()
-    kinds = set(map(type, items))
-    if list in kinds:
-        raise InputError(f"{what} has lists of different lengths or depths")
+    items, kinds, shape = [value], {type(value)}, []
+    while list in kinds:
+        if len(kinds) > 1 or len(lengths := set(map(len, items))) > 1:
+            raise InputError(f"{what} has lists of different lengths or depths")
+        shape.append(lengths.pop())
+        items = items[0] if len(items) == 1 else list(chain.from_iterable(items))
+        kinds = set(map(type, items))
+    if len(shape) > _MOST_AXES:
+        raise InputError(f"{what} is nested too deeply")
     if dtype is None:
         dtype = STRING if kinds & {str, bytes} else BOOL if kinds == {bool} else INT32 if kinds == {int} else FLOAT32
     allowed: set[type] = {str, bytes} if dtype == STRING else {bool, int} if dtype == BOOL else {int, float}
@@ -66,6 +71,8 @@ def from_json(value: Any, dtype: DType | None, what: str) -> Array:
     try:
         if dtype == STRING:
             flat = np.array([item.encode() if isinstance(item, str) else item for item in items], object)
+        elif dtype == FLOAT32 and len(items) <= _FEW and sum(map(abs, items)) <= _LARGEST_FLOAT32:
+            flat = np.array(items, FLOAT32)  # NumPy's checks would take longer than a small model does.
         elif is_float(dtype) or dtype.kind == "c":
             flat = cast_harmlessly(np.array(items, np.float64), dtype, what)
         else:
@@ -73,7 +80,7 @@ def from_json(value: Any, dtype: DType | None, what: str) -> Array:
             flat = cast_harmlessly(np.array(whole, np.uint64 if dtype == np.uint64 else np.int64), dtype, what)
     except (OverflowError, UnicodeError) as error:
         raise InputError(f"{what} holds a value that {name_of(dtype)} cannot hold: {error}") from None
-    return flat.reshape(nested.shape)
+    return flat.reshape(shape)
 
 
 def _whole(number: float, dtype: DType, what: str) -> int:

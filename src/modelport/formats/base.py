@@ -91,6 +91,10 @@ class Format:
         """The faults that only this format can have, and that reading does not look for."""
         return ()
 
+    def warm_up_requests(self, package: Package) -> bytes:
+        """The records that TensorFlow Serving would replay before it serves the model."""
+        return b""
+
     def files_to_pull(self, source: Source, package: Package) -> dict[str, str]:
         """The files that `pull` copies, the main one first, each with its name in the copy."""
         return {name: name for name in package.files}

@@ -37,7 +37,7 @@ DATA_TYPES = {
 MOST_AXES = 64  # NumPy's limit.
 
 # Where a tensor without `tensor_content` keeps its elements, and as what. Small integers are all in `int_val`.
-_VALUE_FIELDS = {
+VALUE_FIELDS = {
     "float32": ("float_val", "float32"),
     "float64": ("double_val", "float64"),
     "float16": ("half_val", "uint16"),
@@ -74,9 +74,9 @@ def stored_dtype(code: int, what: str) -> DType:
     return dtype
 
 
-def read_tensor(message: Message, name: str, limits: Limits) -> Weight:
+def read_tensor(message: Message, name: str, limits: Limits, what: str = "") -> Weight:
     """The tensor, holding no more memory than it takes in the file until it is read."""
-    what = f"the constant {name!r}"
+    what = what or f"the constant {name!r}"
     dtype = stored_dtype(message.dtype, what)
     shape = stored_shape(message.tensor_shape, dtype, what)
     size = math.prod(shape)
@@ -105,7 +105,7 @@ def listed_values(message: Message, dtype: DType, what: str) -> Array:
     if dtypes.is_narrow(dtype):
         is_float = dtypes.is_float(dtype)
         return np.frombuffer(message.float8_val, dtype) if is_float else np.array(message.int_val[:]).astype(dtype)
-    field, carrier = _VALUE_FIELDS.get(dtype.name, ("int_val", f"i{dtype.itemsize}"))
+    field, carrier = VALUE_FIELDS.get(dtype.name, ("int_val", f"i{dtype.itemsize}"))
     widened = field in ("int_val", "half_val")
     values = np.array(getattr(message, field)[:], np.int32 if widened else carrier).astype(carrier, copy=False)
     if values.nbytes % dtype.itemsize:

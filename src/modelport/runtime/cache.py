@@ -43,7 +43,7 @@ class CacheEntry:
         if self.spec is None:
             return Program(lambda arrays, control: [], ())
         session = Session(self.spec, options)
-        return Program(session.run, [session], self.assigns, self.loops, self.key)
+        return Program(session.run, [session], self.assigns, self.loops, self.key, self.spec.is_quick)
 
 
 def key_of(*parts: object) -> str:
@@ -116,7 +116,9 @@ def _decoded(data: Array) -> CacheEntry:
     model, *weights = arrays
     places = [(origin, complaint) for origin, complaint in header["places"]]
     named = dict(zip(header["names"], weights, strict=True))
-    spec = SessionSpec(model.tobytes(), places, named, header["may_fold"], is_light=header["is_light"])
+    spec = SessionSpec(
+        model.tobytes(), places, named, header["may_fold"], is_light=header["is_light"], is_quick=header["is_quick"]
+    )
     return CacheEntry(spec if model.size else None, tuple(header["assigns"]), header["loops"])
 
 
@@ -130,6 +132,7 @@ def _encoded(entry: CacheEntry) -> list[bytes | memoryview]:
         "places": spec.places,
         "may_fold": spec.may_fold,
         "is_light": spec.is_light,
+        "is_quick": spec.is_quick,
         "assigns": entry.assigns,
         "loops": entry.loops,
     }

@@ -24,6 +24,7 @@ from modelport.steps.values import HOST, Block, Step, Value, join_complex
 
 _LEAST_SHARED_WORK = 2**15
 """Below this, waking another thread takes longer than the step."""
+_MOST_QUICK_WORK, _WORK_OF_A_CALL = 2**17, 2**10
 _GUESSED_SIZE = 256
 _LANES = 8
 """How many products a matrix kernel computes in the time that other kernels take for one element."""
@@ -92,8 +93,11 @@ def _session_spec(block: Block, strings: StringPool, may_fold: bool) -> SessionS
     model = serializer.model(block, inputs, outputs).SerializeToString()
     places = [(step.origin, step.complaint) for step in serializer.steps]
     is_random = any(step.op in RANDOM_OPS for step in serializer.steps)
+    works = list(map(_work, serializer.steps))
+    is_fixed = all(step.op != "Loop" and all(v.size is not None for v in step.outputs) for step in serializer.steps)
+    is_quick = is_fixed and sum(works) + _WORK_OF_A_CALL * len(works) < _MOST_QUICK_WORK
     return SessionSpec(
-        model, places, weights, may_fold, is_random, max(map(_work, serializer.steps), default=0) < _LEAST_SHARED_WORK
+        model, places, weights, may_fold, is_random, max(works, default=0) < _LEAST_SHARED_WORK, is_quick
     )
 
 

@@ -68,6 +68,8 @@ class Engine:
         self._digests: dict[tuple[Graph, Request], str] = {}
         self.shortcuts: dict[Any, tuple[tuple[str, ...], Program]] = {}
         """Programs that the owner calls directly, while `takes_shortcuts` holds. They are dropped with the others."""
+        self.has_quick_runs = False
+        """Whether any shortcut has led to a quick program."""
         self._compiling = forking.Lock()
         self._state_lock = forking.Lock()
 

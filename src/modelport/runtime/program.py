@@ -19,6 +19,7 @@ class Program:
     assigns: tuple[str, ...] = ()
     loops: bool = False
     cache_key: str | None = None
+    is_quick: bool = False
 
     def run(self, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:
         if self.loops and threading.current_thread() is threading.main_thread():

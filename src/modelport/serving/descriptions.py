@@ -1,12 +1,15 @@
-"""Status and metadata, as TensorFlow Serving prints its protobuf messages."""
+"""Status and metadata, as TensorFlow Serving's protobuf messages, and as it prints them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from modelport.errors import printable
 from modelport.graph.dtypes import tensorflow_name
 from modelport.graph.ir import Signature, TensorSpec
+from modelport.graph.tensor_proto import write_shape
+from modelport.serving.messages import Message, new
 from modelport.serving.versions import Status
 
 
@@ -18,7 +21,7 @@ def describe_status(statuses: Iterable[Status]) -> dict[str, Any]:
                 "state": status.state,
                 "status": {
                     "error_code": "UNKNOWN" if status.error and status.state == "END" else "OK",
-                    "error_message": status.error,
+                    "error_message": printable(status.error),
                 },
             }
             for status in statuses
@@ -40,6 +43,18 @@ def describe_metadata(name: str, version: int, signatures: Mapping[str, Signatur
         "model_spec": {"name": name, "signature_name": "", "version": str(version)},
         "metadata": {"signature_def": {"signature_def": described}},
     }
+
+
+def signature_defs(signatures: Mapping[str, Signature]) -> Message:
+    message = new("SignatureDefMap")
+    for key, signature in signatures.items():
+        definition = message.signature_def[key]
+        definition.method_name = signature.method
+        for infos, specs in ((definition.inputs, signature.inputs), (definition.outputs, signature.outputs)):
+            for name, spec in specs.items():
+                infos[name].CopyFrom(new("TensorInfo", name=spec.name, dtype=_tensor_info(spec)["dtype"]))
+                write_shape(infos[name].tensor_shape, spec.shape)
+    return message
 
 
 def _tensor_info(spec: TensorSpec) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from modelport.loaded import LoadedModel
 from modelport.serving.health import Health, find_nan, warm_up
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Served:
     """A version that is ready for requests, and that no longer needs its files."""
 

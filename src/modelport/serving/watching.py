@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -11,8 +11,8 @@ from urllib.request import url2pathname
 
 from modelport.storage.names import is_url
 
-Listing: TypeAlias = frozenset[tuple[str, int, int, int, int]]
-"""The path, inode, size and times of each file. A copy can keep the time of modification, but not that of change."""
+Listing: TypeAlias = frozenset[tuple[str, Hashable]]
+"""The path of each file, and what changes with its contents."""
 
 
 def local_path(source: str) -> Path | None:
@@ -26,7 +26,7 @@ def local_path(source: str) -> Path | None:
 
 
 def version_number(name: str) -> int | None:
-    return int(name) if name.isascii() and name.isdigit() else None
+    return int(name) if name.isascii() and name.isdigit() and int(name) < 2**63 else None
 
 
 def numbered_folders(base: Path) -> dict[int, Path]:
@@ -53,7 +53,8 @@ def list_files(places: Iterable[Path]) -> Listing:
         with suppress(OSError, ValueError):
             status = os.stat(path)
             if not (status.st_ino and any(os.path.samestat(status, log) for log in logs)):
-                files.add((path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+                # A copy can keep the time of modification, but not that of change.
+                files.add((path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)))
     return frozenset(files)
 
 

@@ -8,7 +8,8 @@ import tensorflow as tf
 import modelport
 from modelport import FormatError
 from modelport.formats.tensorflow import messages
-from modelport.formats.tensorflow.table import UINT32, checksum, write_table
+from modelport.formats.tensorflow.table import UINT32, write_table
+from modelport.graph.checksums import checksum
 from support.tensorflow_models import assert_same_results, floats, run_in_tensorflow, session, v1
 
 X = floats(2, 3)

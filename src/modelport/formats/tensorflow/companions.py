@@ -16,7 +16,7 @@ from modelport.graph.weights import Weight
 from modelport.storage import Store, diagnose
 
 _BYTE = np.dtype(np.uint8)
-_USUAL_NAMES = (*names.SIDE_FILES, "assets.extra/tf_serving_warmup_requests", "debug/saved_model_debug_info.pb")
+_USUAL_NAMES = (*names.SIDE_FILES, names.WARM_UP_FILE, "debug/saved_model_debug_info.pb")
 """The files that a server is asked for, since it lists nothing."""
 
 

@@ -52,6 +52,10 @@ class SavedModelFormat(Format):
 
         return check_fingerprint(source, package)
 
+    def warm_up_requests(self, package: Package) -> bytes:
+        file = package.native.companions.files.get(names.WARM_UP_FILE)
+        return file.read().tobytes() if file else b""
+
     def files_to_pull(self, source: Source, package: Package) -> dict[str, str]:
         return {name: name for name in (*package.files, *package.native.companions.files)}
 

@@ -20,6 +20,7 @@ BINARY_FILE = "saved_model.pb"
 TEXT_FILE = "saved_model.pbtxt"
 OLD_TFJS_FILE = "tensorflowjs_model.pb"
 FINGERPRINT_FILE = "fingerprint.pb"
+WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 SIDE_FILES = (FINGERPRINT_FILE, "keras_metadata.pb", "tfhub_module.pb")
 ASSETS_FOLDER = "assets"
 ASSET_FOLDERS = (ASSETS_FOLDER, "assets.extra")

@@ -6,12 +6,9 @@ import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 
-import google_crc32c
-import numpy as np
-
 from modelport.errors import FRESH_COPY, FormatError
 from modelport.formats.tensorflow.names import INDEX_MAGIC
-from modelport.graph.dtypes import Array
+from modelport.graph.checksums import checksum
 from modelport.graph.tensor_proto import read_varint, varint
 from modelport.limits import Limits
 from modelport.storage import Diagnosis, diagnose
@@ -24,15 +21,6 @@ _TRAILER_BYTES = 5
 _MOST_SNAPPY_RATIO = 32
 _BLOCK_BYTES = 2**18
 _RESTART_INTERVAL = 16
-
-
-def checksum(*parts: bytes | memoryview | Array) -> int:
-    """CRC-32C, masked as TensorFlow stores it."""
-    crc = 0
-    for part in parts:
-        # The library refuses a memoryview, but takes an array over the same memory.
-        crc = google_crc32c.extend(crc, np.frombuffer(part, np.uint8))
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def read_table(data: memoryview, place: str, limits: Limits) -> dict[bytes, bytes]:

@@ -12,7 +12,7 @@ import numpy as np
 from modelport.graph.dtypes import FLOAT32, Array
 from modelport.optimizer.activations import bounds_of
 from modelport.optimizer.facts import constant_list
-from modelport.optimizer.recurrences.sequences import Mask, NeedsStateError, Sequences
+from modelport.optimizer.recurrences.sequences import NeedsStateError, Sequences, StepMask
 from modelport.optimizer.rewriter import operands
 from modelport.steps.values import Step, Value
 
@@ -21,7 +21,7 @@ _MOST_OUTER_STEPS = 8
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """Stacked of `width` numbers: the bias, plus each source times its coefficient, which is a number or a matrix."""
+    """Rows of `width` numbers: the bias, plus each source times its coefficient, which is a number or a matrix."""
 
     width: int
     terms: Mapping[Source, Array]
@@ -70,7 +70,7 @@ class Activation:
     argument: Linear
 
 
-class Stacked(NamedTuple):
+class TableRows(NamedTuple):
     """The slices at `place` of a tensor from outside the loop, once that has the leading axes of `like`."""
 
     table: Value
@@ -79,7 +79,7 @@ class Stacked(NamedTuple):
 
 
 Product: TypeAlias = frozenset[Any]
-Source: TypeAlias = Value | Stacked | Activation | Linear | Product
+Source: TypeAlias = Value | TableRows | Activation | Linear | Product
 
 
 def _factors(source: Source) -> Product:
@@ -99,7 +99,7 @@ def _constant_row(value: Value) -> Array | None:
 class Reader:
     """Reads the values of one loop. What can be computed outside it, for the rows of `mask`, is a source."""
 
-    def __init__(self, sequences: Sequences, mask: Mask | None) -> None:
+    def __init__(self, sequences: Sequences, mask: StepMask | None) -> None:
         self._s, self._mask = sequences, mask
         self._known: dict[Value, Linear] = {}
         self._activations: dict[tuple[Any, ...], Activation] = {}
@@ -123,11 +123,11 @@ class Reader:
             return self._linear(step, value, self) or self._nonlinear(step, width)
         table = operands(step)[0]
         if step.op == "Gather" and not step.attrs.get("axis") and table.rank == 3 and not self._s.step_of(table):
-            return self._outer(table, Stacked(table, table, operands(step)[1]), _MOST_OUTER_STEPS)
+            return self._outer(table, TableRows(table, table, operands(step)[1]), _MOST_OUTER_STEPS)
         is_linear = all(self._s.is_free(x, self._mask) for x in operands(step))
         return (is_linear and self._linear(step, value, self)) or Linear.of(value, width)
 
-    def _outer(self, value: Value, rows: Stacked, depth: int) -> Linear:
+    def _outer(self, value: Value, rows: TableRows, depth: int) -> Linear:
         """Some writers multiply all steps' inputs by the kernel before the loop, which ONNX's ops do themselves."""
         if (row := _constant_row(value)) is not None:
             return Linear(row.size, {}, row)

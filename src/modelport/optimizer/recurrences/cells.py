@@ -12,8 +12,8 @@ import numpy as np
 
 from modelport.graph.dtypes import FLOAT32, Array
 from modelport.lowering.helpers.recurrence import emit_recurrence
-from modelport.optimizer.recurrences.algebra import Activation, Linear, Product, Reader, Stacked, Source
-from modelport.optimizer.recurrences.sequences import Mask, NeedsStateError, Sequences
+from modelport.optimizer.recurrences.algebra import Activation, Linear, Product, Reader, Source, TableRows
+from modelport.optimizer.recurrences.sequences import NeedsStateError, Sequences, StepMask
 from modelport.steps.values import Value
 
 
@@ -74,7 +74,7 @@ def _simple(h: Value, terms: dict[Product, int]) -> _Cell | None:
     return _Cell("RNN", [h], [found[0].argument], [found[0].kind])
 
 
-def _lstm(s: Sequences, read: Reader, mask: Mask | None, h: Value, terms: dict[Product, int]) -> _Cell | None:
+def _lstm(s: Sequences, read: Reader, mask: StepMask | None, h: Value, terms: dict[Product, int]) -> _Cell | None:
     """h = show * squash(c), where c = keep * c + admit * candidate."""
     found = _activations(terms)
     if len(found) != 2 or terms != {frozenset(found): 1}:
@@ -127,9 +127,9 @@ def _gru(h: Value, terms: dict[Product, int]) -> _Cell | None:
     return None
 
 
-def _input(s: Sequences, source: Source, mask: Mask | None) -> Value:
+def _input(s: Sequences, source: Source, mask: StepMask | None) -> Value:
     b = s.b
-    if isinstance(source, Stacked):
+    if isinstance(source, TableRows):
         shape = [b.dim(source.like, 0), b.dim(source.like, 1), b.dim(source.table, -1)]
         return s.rows_of(source.table if source.table is source.like else b.reshape(source.table, shape), source.place)
     if not isinstance(source, Value):
@@ -142,7 +142,7 @@ def _only_selects(matrix: Array) -> bool:
     return len(matrix) > 1 and np.count_nonzero(matrix) <= matrix.shape[1]
 
 
-def _emit(s: Sequences, cell: _Cell, mask: Mask | None) -> tuple[Value, list[Value]]:
+def _emit(s: Sequences, cell: _Cell, mask: StepMask | None) -> tuple[Value, list[Value]]:
     b, h = s.b, cell.states[0]
     units, sources = h.dims[1], [source for source in cell.gates[0].terms if source is not h]
     # Zeros in place of a missing term would spread a NaN or an infinity to where it has no say.

@@ -57,6 +57,8 @@ class SessionSpec:
     is_random: bool = False
     is_light: bool = False
     """It has too little work to share out, so it gets no threads of its own."""
+    is_quick: bool = False
+    """A run ends within a fraction of a millisecond, whatever its inputs hold."""
 
 
 class _Runtime:

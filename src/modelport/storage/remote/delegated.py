@@ -75,10 +75,19 @@ class FsspecTransport(Transport):
         return self._address.describe(name)
 
     def stamp(self, name: str) -> Stamp:
-        facts = self._ask(name, self._info)
-        return Stamp(
-            facts["size"], next((f"{facts[key]} {facts['size']}" for key in _VERSION_KEYS if facts.get(key)), None)
-        )
+        return _stamp(self._ask(name, self._info))
+
+    def stamps(self, folder: str) -> dict[str, Stamp]:
+        """Of the files at any depth in a folder, at the cost of its listings alone."""
+        found = {}
+        with suppress(AbsentError):
+            for entry in self._ask(folder, self._list):
+                name = f"{folder}/{posixpath.basename(entry['name'].rstrip('/'))}"
+                if entry["type"] != "directory":
+                    found[name] = _stamp(entry)
+                elif not entry["name"].rstrip("/").endswith(posixpath.join(self._root, folder)):  # Some list it too.
+                    found |= self.stamps(name)
+        return found
 
     def fill(self, name: str, transfer: Transfer) -> None:
         stamp = self.stamp(name)
@@ -138,6 +147,12 @@ class FsspecTransport(Transport):
         except Exception as error:
             failure = FetchError(f"{self.describe(name)} could not be fetched: {_summary(error)}")
         raise failure
+
+
+def _stamp(facts: Any) -> Stamp:
+    return Stamp(
+        facts["size"], next((f"{facts[key]} {facts['size']}" for key in _VERSION_KEYS if facts.get(key)), None)
+    )
 
 
 def _summary(error: Exception) -> str:

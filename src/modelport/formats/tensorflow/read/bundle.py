@@ -15,7 +15,8 @@ from modelport.formats.tensorflow import messages
 from modelport.formats.tensorflow.messages import Message
 from modelport.formats.tensorflow.names import INDEX_SUFFIX
 from modelport.formats.tensorflow.opaque import OpaqueWeight, entry_dtype, is_opaque, summed_parts_of_variants
-from modelport.formats.tensorflow.table import UINT32, checksum, read_table
+from modelport.formats.tensorflow.table import UINT32, read_table
+from modelport.graph.checksums import checksum
 from modelport.graph.dtypes import STRING, VARIANT, Array, DType, name_of
 from modelport.graph.ir import shape_text
 from modelport.graph.tensor_proto import split_strings, stored_dtype, stored_shape

@@ -15,7 +15,8 @@ from modelport.formats.tensorflow.names import INDEX_SUFFIX
 from modelport.formats.tensorflow.opaque import OpaqueWeight
 from modelport.formats.tensorflow.read.bundle import BUNDLE_VERSION, MOST_SHARDS, length_words, shard_name
 from modelport.formats.tensorflow.read.checkpoint import STATE_FILE
-from modelport.formats.tensorflow.table import UINT32, checksum, write_table
+from modelport.formats.tensorflow.table import UINT32, write_table
+from modelport.graph.checksums import checksum
 from modelport.graph.dtypes import STRING, tensorflow_number
 from modelport.graph.tensor_proto import raw_bytes, varint, write_shape
 from modelport.graph.weights import Weight
