@@ -220,3 +220,31 @@ def test_what_is_no_number(cell):
 
 def test_whole_numbers_stay_exact():
     assert parse_number("9007199254740993", ".") == 9007199254740993
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_rows_by_columns_are_those_of_one_row_at_a_time(tmp_path, suffix):
+    """Most batches are plain, and each of the odd cells sends one batch the slow way."""
+    prices = [f"{(number - 700) / 7:.{number % 9}e}" for number in range(2000)]
+    for place, odd in zip(range(300, 2000, 270), ("-0", "nan", "1e39", "", "1_0", "1e", "+.5"), strict=True):
+        prices[place] = odd
+    (tmp_path / "in.csv").write_text("name,price,count\n" + "".join(f"=n,{price},3\n" for price in prices))
+    model, results = table_model(tmp_path / "model"), []
+    for size in (256, 1):
+        out = tmp_path / f"{size}{suffix}"
+        invoke(
+            "run",
+            model,
+            tmp_path / "in.csv",
+            "-o",
+            out,
+            "--output",
+            "cost",
+            "--keep",
+            "name",
+            "--batch-size",
+            size,
+            code=1,
+        )
+        results.append(out.read_bytes())
+    assert results[0] == results[1] and results[0].count(b"line ") == 4

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -246,3 +247,62 @@ def test_a_convolution_to_few_channels_as_a_transposed_one(size, padding):
         return conv(tf.tanh(conv(x, 21)), 2, size, padding=padding) + weights(2)
 
     assert optimized(function, X.shape, for_onnx_runtime=True)["ConvTranspose"] == (1 if block_size() else 0)
+
+
+def mean(x, axis=-1):
+    return tf.reduce_mean(x, axis, keepdims=True)
+
+
+def standardized(x, axis=-1, of=None):
+    centred = x - mean(x, axis)
+    return centred / tf.sqrt(mean(tf.square(centred if of is None else of), axis) + 1e-3)
+
+
+NORMS = {
+    "TensorFlow's": (layer_norm, True),
+    "a quotient, with a gain and a shift": (lambda x: standardized(x) * weights(3) + weights(3), True),
+    "a difference of means": (
+        lambda x: (x - mean(x)) * tf.math.rsqrt(tf.nn.relu(mean(x * x) - tf.square(mean(x))) + 0.1),
+        True,
+    ),
+    "a gain for each place": (lambda x: standardized(x) * weights(8, 3) + weights(6, 1, 1), True),
+    "read twice": (lambda x: (y := standardized(x)) * weights(3) + y, True),
+    "another axis": (lambda x: standardized(x, 1), False),
+    "no variance": (lambda x: standardized(x, of=x), False),
+}
+
+
+@pytest.mark.parametrize(("function", "is_one"), NORMS.values(), ids=NORMS)
+def test_layer_norm_is_one_step_however_it_is_spelled(function, is_one):
+    for shape in (X.shape, (None, None, 8, 3)):
+        ops = optimized(function, shape, for_onnx_runtime=True)
+        assert (ops["LayerNormalization"], ops["ReduceMean"] == 0) == (is_one, is_one)
+
+
+def test_layer_norm_keeps_its_digits_far_from_zero():
+    model = graph_model(lambda: standardized(placeholder([1, 64])))
+    signs = np.resize(np.float32([1, -1]), (1, 64))
+    np.testing.assert_allclose(model.run(signs + 4097)["y"], signs / 1.001**0.5, atol=1e-3)
+
+
+def in_heads(x):
+    return tf.reshape(tf.reshape(x, [-1, 3]) @ weights(3, 10), [2, 48, 2, 5])
+
+
+def projected(x):
+    return tf.reshape(tf.reshape(x, [-1, 3]) @ weights(3, 10) + weights(10), [2, 48, 10])
+
+
+DENSE = {
+    "a bias for each head": (lambda x: in_heads(x) + weights(2, 5), "Add"),
+    "one bias for all heads": (lambda x: in_heads(x) + weights(5), "Add"),
+    "a bias for each token": (lambda x: in_heads(x) + weights(48, 1, 1), "Add"),
+    "a scale for each column": (lambda x: projected(x) * weights(10), "Add"),
+    "a scale of zero": (lambda x: projected(x) * np.arange(10, dtype="f"), "Add Mul"),
+}
+
+
+@pytest.mark.parametrize(("function", "expected"), DENSE.values(), ids=DENSE)
+def test_biases_and_scales_join_their_product(function, expected):
+    ops = optimized(function, X.shape, for_onnx_runtime=False)
+    assert ops == Counter(f"Reshape MatMul Reshape {expected}".split())

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from modelport.errors import InputError, listing
@@ -18,6 +15,7 @@ from modelport.formats.saft.format import SaftFormat
 from modelport.formats.tensorflow.format import CheckpointFormat, GraphDefFormat, SavedModelFormat
 from modelport.formats.tfjs.format import TfjsFormat, TfjsWeightsFormat
 from modelport.formats.tflite.format import TfliteFormat
+from modelport.graph.collector import collector_paused
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -95,22 +93,10 @@ def read_package(source: Source, options: ReadOptions) -> Package:
     from modelport.formats.teachable import with_teachable_preparation
     from modelport.storage.remote.store import reading_structure
 
-    with _collector_paused(), reading_structure(source):
+    with collector_paused(), reading_structure(source):
         for format in FORMATS:
             if (name := format.recognise(source)) is not None:
                 return with_teachable_preparation(format.read(source, name, options))
     from modelport.formats.foreign import explain
 
     raise explain(source, FORMATS)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A graph is a great many objects that all survive, and Python would search them for cycles again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

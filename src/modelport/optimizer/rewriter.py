@@ -30,8 +30,10 @@ def rule(*ops: str) -> Callable[[Callable[[Rewriter, Step], Replacement]], Rule]
 
 
 def rewrite(b: Builder, block: Block, rules: Sequence[Rule]) -> None:
-    Rewriter(b, block, rules).visit(block, {})
-    drop_dead_code(block)
+    rewriter = Rewriter(b, block, rules)
+    rewriter.visit(block, {})
+    if rewriter.may_leave_dead_code:
+        drop_dead_code(block)
 
 
 class Rewriter:
@@ -42,11 +44,12 @@ class Rewriter:
             for op in each.ops:
                 self._rules[op].append(each)
         self._replaced: dict[Value, Value] = {}
+        steps = list(block.walk())
         self._uses: Counter[Value] = Counter(block.outputs)
+        self._uses.update([value for step in steps for value in step.inputs if value is not None])
+        self._uses.update([value for step in steps if step.attrs for inner in step.blocks for value in inner.outputs])
         self._here: set[Step] = set()
-        for step in block.walk():
-            self._uses.update(value for value in step.inputs if value is not None)
-            self._uses.update(value for inner in step.blocks for value in inner.outputs)
+        self.may_leave_dead_code = False
 
     def made_by(self, value: Value | None, *ops: str) -> Step | None:
         """The step that makes `value`, if it has one of these ops. Work is never pulled into a loop or branch."""
@@ -62,16 +65,19 @@ class Rewriter:
         pending, block.steps, seen = block.steps[::-1], [], dict(seen)
         while pending:
             step = pending.pop()
-            if step.outputs and not step.effect and not any(self._uses[value] for value in step.outputs):
+            if step.outputs and not step.effect and not any(map(self._uses.get, step.outputs)):
+                self.may_leave_dead_code = True
                 continue
-            step.inputs = [None if value is None else self._current(value) for value in step.inputs]
-            for inner in step.blocks:
+            if not self._replaced.keys().isdisjoint(step.inputs):
+                step.inputs = [None if value is None else self._current(value) for value in step.inputs]
+            for inner in step.blocks if step.attrs else ():
+                self.may_leave_dead_code = True
                 self.visit(inner, seen)
             key = _identity_of(step)
             twin = seen.get(key) if key else None
             if twin is not None and any(self._uses[value] for value in twin.outputs):
                 self._replace(step, twin.outputs)
-            elif (emitted := self._try_rules(step)) is not None:
+            elif step.op in self._rules and (emitted := self._try_rules(step)) is not None:
                 pending += emitted[::-1]
             else:
                 block.steps.append(step)
@@ -89,18 +95,19 @@ class Rewriter:
     def _try_rules(self, step: Step) -> list[Step] | None:
         if step.effect or step.domain:
             return None
-        for each in self._rules.get(step.op, ()):
-            self.b.origin = step.origin
-            with self.b.inner_block() as scratch:
-                result = each.apply(self, step)
-            if result is not None:
-                for emitted in scratch.steps:
-                    self._uses.update(value for value in emitted.inputs if value is not None)
-                self._replace(step, [result] if isinstance(result, Value) else result)
-                return scratch.steps
-        return None
+        with self.b.inner_block() as scratch:
+            for each in self._rules[step.op]:
+                self.b.origin, scratch.steps = step.origin, []
+                if (result := each.apply(self, step)) is not None:
+                    break
+            else:
+                return None
+        self._uses.update([value for emitted in scratch.steps for value in emitted.inputs if value is not None])
+        self._replace(step, [result] if isinstance(result, Value) else result)
+        return scratch.steps
 
     def _replace(self, step: Step, results: Sequence[Value]) -> None:
+        self.may_leave_dead_code = True
         for old, new in zip(step.outputs, results, strict=True):
             self._replaced[old] = self.b.with_shape(new, old.shape)
             self._uses[new] += self._uses.pop(old, 0)
@@ -120,9 +127,15 @@ class Rewriter:
 
 def _identity_of(step: Step) -> tuple[Any, ...] | None:
     """Equal for steps that compute the same, so that it is computed once."""
-    if step.effect or step.blocks or step.op == HOST or step.op in RANDOM_OPS:
+    if step.effect or (step.attrs and step.blocks) or step.op == HOST or step.op in RANDOM_OPS:
         return None
-    return (step.op, step.domain, len(step.outputs), repr(step.attrs), *map(_contents_or_self, step.inputs))
+    return (
+        step.op,
+        step.domain,
+        len(step.outputs),
+        repr(step.attrs) if step.attrs else "",
+        *map(_contents_or_self, step.inputs),
+    )
 
 
 def _contents_or_self(value: Value | None) -> Any:

@@ -45,7 +45,7 @@ def _before(r: Rewriter, value: Value, order: Sequence[int]) -> Value:
 
 def _worth_moving(r: Rewriter, values: Sequence[Value]) -> list[int] | None:
     """The permutation to move past a step with these inputs, unless more data would then be transposed than now."""
-    if any(value.shape is None for value in values):
+    if not any(r.made_by(value, "Transpose") for value in values) or any(value.shape is None for value in values):
         return None
     rank = max(value.rank for value in values)
     moved, unmoved, order = 0, 0, None

@@ -100,8 +100,9 @@ def load(key: str) -> CacheEntry | None:
 
 
 def store(key: str, entry: CacheEntry) -> CacheEntry:
-    if entry.spec and entry.spec.is_random:
-        return entry  # Lowering salts random ops, and a cached program skips lowering.
+    # Lowering salts random ops, and a cached program skips lowering. Weights that are fed are too large for an entry.
+    if entry.spec and (entry.spec.is_random or entry.spec.fed):
+        return entry
     cache_files.store(key, cache_files.PROGRAM, _encoded(entry))
     return replace(entry, key=key)
 

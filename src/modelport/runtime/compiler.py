@@ -12,8 +12,9 @@ from modelport.graph.ir import Shape
 from modelport.optimizer.loops import is_brief
 from modelport.runtime.cache import CacheEntry
 from modelport.runtime.options import EngineOptions
+from modelport.runtime.ort.providers import is_cpu_only
 from modelport.runtime.ort.session import RunControl, Session, SessionSpec
-from modelport.runtime.ort.sharing import shared_tensor
+from modelport.runtime.ort.sharing import as_inputs, shared_tensor
 from modelport.runtime.program import Program
 from modelport.runtime.stages import Plan, Run, needs_python
 from modelport.runtime.strings import StringPool
@@ -43,7 +44,9 @@ def as_entry(trace: Trace, options: EngineOptions) -> CacheEntry | None:
         return None
     if any(map(needs_python, block.steps)):
         return None
-    return CacheEntry(_session_spec(block, StringPool(), _may_fold(fixed, options)), trace.assigns, _loops(block))
+    return CacheEntry(
+        _session_spec(block, StringPool(), _may_fold(fixed, options), options), trace.assigns, _loops(block)
+    )
 
 
 def in_stages(trace: Trace, options: EngineOptions, profile_folder: str | None = None) -> Program:
@@ -53,7 +56,7 @@ def in_stages(trace: Trace, options: EngineOptions, profile_folder: str | None =
     may_fold = _may_fold(_fixed_results(trace.block), options)
 
     def make_session(block: Block) -> Session:
-        sessions.append(Session(_session_spec(block, strings, may_fold), options, profile_folder))
+        sessions.append(Session(_session_spec(block, strings, may_fold, options), options, profile_folder))
         return sessions[-1]
 
     plan, complex_outputs = Plan(trace.block, make_session), trace.complex_outputs
@@ -86,19 +89,19 @@ def _may_fold(fixed: set[Value], options: EngineOptions) -> bool:
     return sum(sizes) <= options.limits.folded_bytes
 
 
-def _session_spec(block: Block, strings: StringPool, may_fold: bool) -> SessionSpec:
+def _session_spec(block: Block, strings: StringPool, may_fold: bool, options: EngineOptions) -> SessionSpec:
     weights: dict[str, Array] = {}
     serializer = OnnxSerializer(strings.handles, lambda name, array: shared_tensor(name, array, weights))
     inputs, outputs = ([f"{s}{i}" for i in range(len(v))] for s, v in (("x", block.inputs), ("y", block.outputs)))
-    model = serializer.model(block, inputs, outputs).SerializeToString()
+    model = serializer.model(block, inputs, outputs)
+    fed = as_inputs(model, weights) if is_cpu_only(options) else {}  # A device would be sent them in each run.
     places = [(step.origin, step.complaint) for step in serializer.steps]
     is_random = any(step.op in RANDOM_OPS for step in serializer.steps)
     works = list(map(_work, serializer.steps))
     is_fixed = all(step.op != "Loop" and all(v.size is not None for v in step.outputs) for step in serializer.steps)
     is_quick = is_fixed and sum(works) + _WORK_OF_A_CALL * len(works) < _MOST_QUICK_WORK
-    return SessionSpec(
-        model, places, weights, may_fold, is_random, max(works, default=0) < _LEAST_SHARED_WORK, is_quick
-    )
+    is_light = max(works, default=0) < _LEAST_SHARED_WORK
+    return SessionSpec(model.SerializeToString(), places, weights, may_fold, is_random, is_light, is_quick, fed)
 
 
 def _work(step: Step) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 
 from modelport import forking
 from modelport.errors import InputError, UnsupportedError
+from modelport.graph.collector import collector_paused
 from modelport.graph.dtypes import Array, DType
 from modelport.graph.ir import Graph, Node, resource_name
 from modelport.graph.schemas import find_schema
@@ -206,7 +207,7 @@ class Engine:
         *,
         deferring: bool = False,
     ) -> Program:
-        with self._compiling:
+        with self._compiling, collector_paused():
             found = self._load_or_lower(request, feeds, variables, graph or self.graph, deferring)
             program = found if isinstance(found, Program) else found.program(self.options)
         return taking_all_inputs(program, feeds, len(request.feeds))

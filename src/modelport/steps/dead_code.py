@@ -14,6 +14,19 @@ from modelport.steps.values import Block, Step, Value
 
 
 def drop_dead_code(block: Block) -> None:
+    has_blocks = any(step.attrs and step.blocks for step in block.steps)
+    _sweep(block, _live_with_blocks(block) if has_blocks else _live_in_line(block))
+
+
+def _live_in_line(block: Block) -> set[Value]:
+    live = set(block.outputs)
+    for step in reversed(block.steps):
+        if step.effect or not live.isdisjoint(step.outputs):
+            live.update(operand for operand in step.inputs if operand is not None)
+    return live
+
+
+def _live_with_blocks(block: Block) -> set[Value]:
     live: set[Value] = set()
     # A worklist over values, so that a loop variable which only feeds itself never becomes live.
     feeds: dict[Value, list[Value]] = {}
@@ -31,7 +44,7 @@ def drop_dead_code(block: Block) -> None:
         if value not in live:
             live.add(value)
             pending += feeds.get(value, ())
-    _sweep(block, live)
+    return live
 
 
 def _controls(step: Step) -> Iterator[Value]:

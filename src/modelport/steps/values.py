@@ -219,7 +219,7 @@ class Step:
 
     @property
     def blocks(self) -> list[Block]:
-        return [value for value in self.attrs.values() if isinstance(value, Block)]
+        return [value for value in self.attrs.values() if isinstance(value, Block)] if self.attrs else []
 
     def nesting(self) -> int:
         """How many blocks deep it goes."""
@@ -248,5 +248,6 @@ class Block:
         """Every step, those of inner blocks too."""
         for step in self.steps:
             yield step
-            for block in step.blocks:
-                yield from block.walk()
+            if step.attrs:
+                for block in step.blocks:
+                    yield from block.walk()

@@ -9,7 +9,7 @@ import re
 import secrets
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
@@ -59,6 +59,8 @@ class SessionSpec:
     """It has too little work to share out, so it gets no threads of its own."""
     is_quick: bool = False
     """A run ends within a fraction of a millisecond, whatever its inputs hold."""
+    fed: Mapping[str, Array] = field(default_factory=dict)
+    """Weights that are inputs of `model`, and are passed with each run."""
 
 
 class _Runtime:
@@ -88,7 +90,7 @@ class Session:
         # ONNX Runtime may go on reading them.
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in spec.weights.values()]
         self._runtime, self._fork_depth = self._start(), forking.depth
-        self._inputs = [value.name for value in self.runtime.get_inputs()]
+        self._inputs = [value.name for value in self.runtime.get_inputs() if value.name not in spec.fed]
         self._outputs = [value.name for value in self.runtime.get_outputs()]
 
     @property
@@ -131,8 +133,11 @@ class Session:
     def run(self, arrays: Sequence[Array], control: RunControl | None = None) -> list[Array]:
         if self._fork_depth != forking.depth:
             self._adopt()
+        feeds = dict(zip(self._inputs, arrays))  # noqa: B905 - slower
         try:
-            results: list[Array] = self._runtime.run(self._outputs, dict(zip(self._inputs, arrays)), control)  # noqa: B905 - slower
+            results: list[Array] = self._runtime.run(
+                self._outputs, {**feeds, **fed} if (fed := self._spec.fed) else feeds, control
+            )
         except Exception as error:
             raise self._explain(error, InputError) from error
         return results
