@@ -201,7 +201,7 @@ def test_tensorflow_servings_flags_and_a_base_path_that_comes_later(root):
 
 def test_a_running_server_follows_its_config_file(root):
     (file := root / "models.config").write_text(listed(entry("a")))
-    with serving(None, "--config", file, "--poll", "0.05") as client:
+    with serving(None, "--config", file, "--poll", "0.05", "--file_system_poll_wait_seconds=0") as client:
         file.write_text(listed(entry("a", pinned(2, stable=2)), entry("b")))
         wait_for(lambda: client.get("/health").json().get("models") == {"a": ["2"], "b": ["1"]})
         assert client.post("/v1/models/a/labels/stable:predict", json={"inputs": [1]}).json() == {"outputs": [2]}

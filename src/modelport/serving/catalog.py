@@ -79,25 +79,27 @@ class Catalog:
             self.models = {**self.models, **{name: self._successors.pop(name) for name in ready}}
             return_memory()
 
-    def reread(self) -> None:
-        """An edit counts once two looks agree, since half a file may well parse."""
+    def reread(self) -> bool:
+        """Whether an edit came into force. It counts once two looks agree, since half a file may well parse."""
         if self._file is None:
-            return
+            return False
         try:
             text, failure = read_text(self._file), None
         except ModelportError as error:
             text, failure = "", str(error)
         before, self._last_seen = self._last_seen, failure or text
         if self._last_seen != before or before == self._applied:
-            return
+            return False
         self._applied = before
         try:
             if failure is None:
                 self._apply(parse_config(text, self._file), at_once=False)
-                return log.info("The changed config file is in force.")
+                log.info("The changed config file is in force.")
+                return True
         except ModelportError as error:
             failure = str(error)
         log.warning("The models stay as they were, since the config file was refused: %s", printable(failure))
+        return False
 
     def _apply(self, configs: Mapping[str, ModelConfig], *, at_once: bool) -> None:
         known = {(name, v.config.base_path): v for name, v in (*self.models.items(), *self._successors.items())}
@@ -117,7 +119,14 @@ class Catalog:
     def watched(self, poll_seconds: float | None, config_seconds: float | None) -> Iterator[None]:
         """Look for versions and at the config file this often, on a thread, while the block lasts."""
         stop = threading.Event()
-        chores = {self.reread: config_seconds, self.refresh: poll_seconds, self._tidy: 1}
+
+        def follow_config() -> None:
+            if self.reread():  # Its versions need their two looks now, however seldom the others are looked for.
+                self.refresh()
+                stop.wait(min(config_seconds or 1, 1))
+                self.refresh()
+
+        chores = {follow_config: config_seconds, self.refresh: poll_seconds, self._tidy: 1}
         due = {chore: time.monotonic() + seconds for chore, seconds in chores.items() if seconds}
 
         def watch() -> None:

@@ -67,8 +67,8 @@ class Connection(HttpToolsProtocol):
             self._hang_up(_TOO_SLOW, "The request did not arrive in time")
 
     def _hang_up(self, status: bytes, reason: str) -> None:
-        is_unanswered = self._header_bytes is not None or (self._is_receiving and not self.cycle.response_started)
-        if is_unanswered and not self.pipeline and not self.transport.is_closing():
+        is_awaited = self._is_receiving and not self.pipeline and not self.transport.is_closing()
+        if is_awaited and (self._header_bytes is not None or not self.cycle.response_started):
             body = b'{"error": "%s"}\n' % reason.encode()
             fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(status + fields + body)
