@@ -306,3 +306,41 @@ DENSE = {
 def test_biases_and_scales_join_their_product(function, expected):
     ops = optimized(function, X.shape, for_onnx_runtime=False)
     assert ops == Counter(f"Reshape MatMul Reshape {expected}".split())
+
+
+@pytest.mark.parametrize("function", [lambda x: 2 / x, lambda x: x - 3, lambda x: tf.maximum(x, tf.reduce_mean(x))])
+def test_a_grey_image_is_not_broadcast_pixel_by_pixel(function):
+    ops = optimized(lambda x: function(tf.tanh(tf.tile(x[..., :1], [1, 4, 3, 1]))), X.shape, for_onnx_runtime=True)
+    assert ops["Reshape"] >= 2
+
+
+@pytest.mark.parametrize("reduce", [tf.reduce_mean, tf.reduce_sum])
+@pytest.mark.parametrize(
+    ("batch", "axes", "is_one_matrix"),
+    [(1, [1, 2], True), (1, [-3], True), (2, [0, 1], True), (2, [1], False), (1, [2], False), (1, [1, 3], False)],
+)
+def test_a_sum_over_leading_axes_is_one_of_rows(reduce, batch, axes, is_one_matrix):
+    ops = optimized(lambda x: tf.tanh(reduce(tf.tile(x[:batch], [1, 4, 2, 8]), axes)), X.shape, for_onnx_runtime=True)
+    assert ("Reshape" in ops) == is_one_matrix
+
+
+@pytest.mark.parametrize("odd", [1, np.nan, np.inf])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"),
+    [((1, 64, 2, 1), 2, "VALID"), ((3, 39, 2, 3), 1, "SAME"), ((5, 5, 2, 8), 1, "SAME"), ((2, 31, 2, 5), 3, "SAME")],
+)
+def test_neighbouring_outputs_of_a_wide_kernel_come_together_and_keep_a_nan_in_its_windows(
+    kernel, stride, padding, odd
+):
+    need(block_size(), "needs ONNX Runtime's blocked kernels")
+    x = random(2, 20, 1003, 2).array.copy()
+    x[1, 7, 500, 0] = odd
+
+    def build():
+        return tf.nn.conv2d(placeholder(x.shape), weights(*kernel), stride, padding) + weights(kernel[3])
+
+    engine = graph_model(build)._loaded.engine
+    trace = engine.trace(Request((Ref("x"),), (Ref("y"),)), [(x.dtype, x.shape)])
+    optimize_for_session(trace.builder, trace.block, engine.options)
+    assert [step.op for step in trace.block.steps].count("If") == 1
+    assert_same(in_stages(trace, engine.options).run([x])[0], in_tensorflow(build, x=x))

@@ -1,13 +1,17 @@
-"""ONNX Runtime broadcasts one run of the last axis at a time, which is slow for the three channels of a photo."""
+"""Reshapes broadcasts and sums for ONNX Runtime, which takes one run of the last axis at a time, however short."""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from modelport.optimizer.rewriter import Replacement, Rewriter, per_channel, rule, with_constant, with_scalar
+from modelport.graph.dtypes import FLOAT32
+from modelport.optimizer.facts import constant_list
+from modelport.optimizer.rewriter import Replacement, Rewriter, operands, per_channel, rule, with_constant, with_scalar
 from modelport.steps.values import Step
 
-_SHORT = 16
+_SHORT, _LONG = 16, 512
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 
@@ -35,4 +39,25 @@ def broadcast_whole_rows(r: Rewriter, step: Step) -> Replacement:
     return r.b.reshape(r.b.emit(step.op, rows, np.tile(constant, shape[-2])), shape)
 
 
-RULES = (uniform_as_scalar, broadcast_whole_rows)
+@rule(*_ARITHMETIC, "Max", "Min", "Pow")
+def column_as_vector(r: Rewriter, step: Step) -> Replacement:
+    """With a last axis of 1, as a grey image has, even a scalar is broadcast one element at a time."""
+    shape, size = step.outputs[0].static_shape, step.outputs[0].size or 0
+    if shape is None or shape[-1:] != (1,) or size < _LONG or {x.size for x in operands(step)} != {1, size}:
+        return None
+    return r.b.reshape(r.b.emit(step.op, *(r.b.reshape(x, [-1]) for x in operands(step))), shape)
+
+
+@rule("ReduceMean", "ReduceSum")
+def sum_of_rows(r: Rewriter, step: Step) -> Replacement:
+    """Pooling the tokens of a batch of one takes ten times as long as adding the rows of the same matrix."""
+    x, axes, shape = operands(step)[0], constant_list(step, 1), step.outputs[0].static_shape
+    if not axes or shape is None or x.static_shape is None or x.dtype != FLOAT32 or x.rank < 3:
+        return None
+    last, columns = max(int(axis) % x.rank for axis in axes), math.prod(shape)
+    if math.prod(x.static_shape[last + 1 :]) != columns or columns < _SHORT or (x.size or 0) < _LONG * _SHORT:
+        return None
+    return r.b.reshape(r.b.emit(step.op, r.b.reshape(x, [-1, columns]), r.b.vector([0])), shape)
+
+
+RULES = (uniform_as_scalar, broadcast_whole_rows, column_as_vector, sum_of_rows)

@@ -42,17 +42,17 @@ def guarded_resize(b: Builder, step: Step, x: Value, kernel: Kernel, lanes: int 
         half_pixels = step.attrs["coordinate_transformation_mode"] == "half_pixel"
         return [b.reshape(interpolate(b, images, lengths, False, half_pixels), [batch, channels, *lengths])]
 
-    return choose(b, _is_finite(b, x), lambda: [kernel(x)], exact)[0]
+    return choose(b, is_finite(b, x), lambda: [kernel(x)], exact)[0]
 
 
 def guarded_max_pool(b: Builder, step: Step, x: Value, kernel: Kernel) -> Value:
     """A MaxPool of `x`. TensorFlow passes over a NaN, while ONNX Runtime forgets what it had found before one."""
     if x.dtype.kind != "f":
         return kernel(x)
-    return choose(b, _is_finite(b, x), lambda: [kernel(x)], lambda: [kernel(without_nans(b, x))])[0]
+    return choose(b, is_finite(b, x), lambda: [kernel(x)], lambda: [kernel(without_nans(b, x))])[0]
 
 
-def _is_finite(b: Builder, x: Value) -> Value:
+def is_finite(b: Builder, x: Value) -> Value:
     """A scalar that is false if `x` holds an infinity or a NaN, and true for ordinary numbers.
 
     A sum of squares is finite only if every number is below 2e19. A convolution of such numbers with modest weights

@@ -273,7 +273,10 @@ class _Converter:
         # ONNX Runtime's PRelu branches on every element; these forms are vectorised.
         if (slope <= 1).all() and slope.all():  # A slope of zero would make NaN of infinity.
             return b.maximum(blocked, self.channelwise("Mul", blocked, slope))
-        return b.emit("Relu", blocked) + self.channelwise("Mul", b.minimum(blocked, 0), slope)
+        # A depthwise convolution of one tap scales the negative part, and adds the positive one as it goes.
+        weights = blocked_weights(slope.reshape(-1, 1, 1, 1), self.size, inputs_too=False)
+        inputs = [b.minimum(blocked, 0), b.const(weights), b.const(np.zeros(len(weights), FLOAT32))]
+        return self.kernel("Conv", [*inputs, b.emit("Relu", blocked)], x, group=len(weights))
 
     def depth_to_space(self, step: Step) -> Value | None:
         x, factor, channels = operands(step)[0], step.attrs["blocksize"], step.outputs[0].known_dim(1)

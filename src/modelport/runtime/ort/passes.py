@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -11,6 +11,7 @@ from modelport.lowering.builder import Builder
 from modelport.optimizer import broadcasts, planar, safeguard, simplify, transposes
 from modelport.optimizer.nonfinite import guard_steps, guarded_max_pool
 from modelport.optimizer.rewriter import rewrite
+from modelport.optimizer.wide_kernels import neighbours_as_channels
 from modelport.runtime.options import EngineOptions
 from modelport.runtime.ort.blocked_kernels import block_size
 from modelport.runtime.ort.blocked_layout import use_blocked_layout
@@ -32,6 +33,7 @@ def _optimize_for_cpu(b: Builder, block: Block) -> None:
     rewrite(b, block, [planar.photo_as_grey_image])
     if any(step.op in ("Conv", "ConvTranspose") for step in block.walk()) and (size := block_size()):
         rewrite(b, block, planar.RULES)
+        guard_steps(b, block, {"Conv": partial(neighbours_as_channels, size)})
         use_blocked_layout(b, block, size)
     rewrite(b, block, (*broadcasts.RULES, transposes.merge_reshapes))
 
