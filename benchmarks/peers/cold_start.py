@@ -14,7 +14,7 @@ import numpy as np
 
 from peers.jobs import Job
 
-ROUNDS = 5
+ROUNDS = 9
 # VmHWM, because the kernel's own count for a child starts from this large parent's.
 _FRAME = """
 import sys, numpy as np

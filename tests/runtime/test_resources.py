@@ -36,6 +36,20 @@ def test_only_a_program_of_fixed_and_little_work_is_quick():
     assert [model._loaded.engine.has_quick_runs for model in models] == [True, False, False]
 
 
+def test_a_long_chain_of_small_steps_skips_onnx_runtimes_passes():
+    def build():
+        y = placeholder([4])
+        for _ in range(2100):
+            y = tf.tanh(y) + 0.25
+        return y
+
+    model, x = graph_model(build), random(4).array
+    assert_same(model.run(x)["y"], in_tensorflow(build, x=x))
+    assert [each.runtime.get_session_options().graph_optimization_level.name for each in sessions(model)] == [
+        "ORT_DISABLE_ALL"
+    ]
+
+
 def test_a_large_models_weights_are_not_copied(monkeypatch):
     monkeypatch.setattr(sharing, "_LARGE_MODEL_BYTES", 1000)
     monkeypatch.setattr(sharing, "_MOST_COPIED_BYTES", 0)

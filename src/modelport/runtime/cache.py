@@ -28,6 +28,7 @@ from modelport.runtime.program import Program
 
 _HEADER_START = CHECKSUM_BYTES + 8
 _ALIGNMENT = 64
+_FLAGS = ("may_fold", "is_light", "is_quick", "is_long")
 
 
 @dataclass(frozen=True)
@@ -117,9 +118,7 @@ def _decoded(data: Array) -> CacheEntry:
     model, *weights = arrays
     places = [(origin, complaint) for origin, complaint in header["places"]]
     named = dict(zip(header["names"], weights, strict=True))
-    spec = SessionSpec(
-        model.tobytes(), places, named, header["may_fold"], is_light=header["is_light"], is_quick=header["is_quick"]
-    )
+    spec = SessionSpec(model.tobytes(), places, named, **{flag: header[flag] for flag in _FLAGS})
     return CacheEntry(spec if model.size else None, tuple(header["assigns"]), header["loops"])
 
 
@@ -131,9 +130,7 @@ def _encoded(entry: CacheEntry) -> list[bytes | memoryview]:
         "arrays": [(array.dtype.str, array.shape) for array in arrays],
         "names": list(spec.weights),
         "places": spec.places,
-        "may_fold": spec.may_fold,
-        "is_light": spec.is_light,
-        "is_quick": spec.is_quick,
+        **{flag: getattr(spec, flag) for flag in _FLAGS},
         "assigns": entry.assigns,
         "loops": entry.loops,
     }

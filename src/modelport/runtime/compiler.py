@@ -26,6 +26,7 @@ from modelport.steps.values import HOST, Block, Step, Value, join_complex
 _LEAST_SHARED_WORK = 2**15
 """Below this, waking another thread takes longer than the step."""
 _MOST_QUICK_WORK, _WORK_OF_A_CALL = 2**17, 2**10
+_MANY_STEPS = 4000
 _GUESSED_SIZE = 256
 _LANES = 8
 """How many products a matrix kernel computes in the time that other kernels take for one element."""
@@ -101,7 +102,9 @@ def _session_spec(block: Block, strings: StringPool, may_fold: bool, options: En
     is_fixed = all(step.op != "Loop" and all(v.size is not None for v in step.outputs) for step in serializer.steps)
     is_quick = is_fixed and sum(works) + _WORK_OF_A_CALL * len(works) < _MOST_QUICK_WORK
     is_light = max(works, default=0) < _LEAST_SHARED_WORK
-    return SessionSpec(model.SerializeToString(), places, weights, may_fold, is_random, is_light, is_quick, fed)
+    is_long = is_fixed and len(works) > _MANY_STEPS and sum(works) < len(works) * _LEAST_SHARED_WORK // 4
+    data = model.SerializeToString()
+    return SessionSpec(data, places, weights, may_fold, is_random, is_light, is_quick, is_long, fed)
 
 
 def _work(step: Step) -> int:

@@ -8,7 +8,6 @@ import zlib
 
 from modelport.errors import FormatError
 from modelport.limits import MIB, Limits
-from modelport.storage.spool import Spool, write
 
 GZIP_HEADER_BYTES = 4096
 """Room for a gzip header with a file name, and for the code tables that come before the first byte."""
@@ -20,6 +19,8 @@ def is_gzipped(head: bytes | memoryview) -> bool:
 
 def gunzip(data: bytes | memoryview, what: str, limits: Limits, limit: str = "archive_bytes") -> memoryview:
     """The read-only contents of `data`, refused as soon as they pass the limit named `limit`."""
+    from modelport.storage.spool import Spool, write
+
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream, Spool() as contents:
             while chunk := stream.read(MIB):

@@ -19,7 +19,6 @@ from modelport.errors import FormatError
 from modelport.limits import MIB
 from modelport.storage import descriptors
 from modelport.storage.descriptors import Descriptor
-from modelport.storage.spool import Spool, write
 
 _PROBES, _PROBE_BYTES = 8, 256
 
@@ -122,6 +121,8 @@ _open_files: weakref.WeakKeyDictionary[FileVersion, None] = weakref.WeakKeyDicti
 
 def copy_to_scratch(files: Sequence[FileVersion]) -> None:
     """Keep these files in one nameless scratch file, which takes one descriptor and no memory until it is read."""
+    from modelport.storage.spool import Spool, write
+
     with Spool() as spool:
         for file in files:
             for start in range(0, file.size, MIB):

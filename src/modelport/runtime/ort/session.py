@@ -7,7 +7,6 @@ import json
 import os
 import re
 import secrets
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,6 +58,8 @@ class SessionSpec:
     """It has too little work to share out, so it gets no threads of its own."""
     is_quick: bool = False
     """A run ends within a fraction of a millisecond, whatever its inputs hold."""
+    is_long: bool = False
+    """It has thousands of small steps. ONNX Runtime's own passes would double its start, and save little."""
     fed: Mapping[str, Array] = field(default_factory=dict)
     """Weights that are inputs of `model`, and are passed with each run."""
 
@@ -103,7 +104,11 @@ class Session:
         settings.intra_op_num_threads = threads = 1 if spec.is_light else self._options.threads or 0
         # Idle threads would otherwise spin between runs, against other sessions and the caller's own work.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
+        if spec.is_long and is_cpu_only(self._options):
+            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self._profile_folder:
+            import tempfile
+
             settings.enable_profiling = True
             settings.profile_file_prefix = str(Path(tempfile.mkdtemp(dir=self._profile_folder), "profile"))
         if any(complaint for _, complaint in spec.places):  # Keeps a check ahead of the op that it protects.

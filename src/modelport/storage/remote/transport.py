@@ -11,7 +11,6 @@ from typing import IO, NamedTuple
 from modelport import forking
 from modelport.errors import FetchError
 from modelport.limits import Limits
-from modelport.storage.spool import write
 
 
 class AbsentError(FetchError):
@@ -117,6 +116,8 @@ class Transfer:
         self.pause(0)
         self.budget.spend(len(chunk), self.place)
         self.budget.limits.enforce(self.limit, self.out.tell() + len(chunk), f"the size of {self.place}, so far")
+        from modelport.storage.spool import write
+
         write(self.out, chunk)
         if self.advance and self.end and self.end > self.start:
             self.advance(self.out.tell() / (self.end - self.start))
