@@ -50,6 +50,23 @@ def test_stalled_clients_hold_no_place_and_are_dropped_in_the_end(doubling, tmp_
                 endless.sendall(b"a" * 100_000)
 
 
+def test_every_way_of_framing_a_request_gets_its_answer(doubling):
+    body, upgrade = b'{"inputs": [1]}', b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
+    requests = [
+        whole(body).replace(b"Host", upgrade + b"Host"),
+        whole(body).replace(b"Length: ", b"Length: " + b"0" * 5000),
+        HEAD + upgrade + b"Transfer-Encoding: chunked\r\n\r\nf\r\n" + body + b"\r\n0\r\n\r\n",
+        whole(body).replace(b"1.1", b"1.0"),
+    ]
+    with serving(doubling) as client:
+        for size in (7, 10_000):
+            with sending(client, b"") as connection:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                for start in range(0, len(data := b"".join(requests)), size):
+                    connection.sendall(data[start : start + size])
+                assert connection.makefile("rb").read().count(b'{"outputs":[2.0]}') == len(requests)
+
+
 def test_an_abandoned_request_does_not_run(tmp_path):
     with serving(*gated_model(tmp_path), "--workers", "1") as client:
         try:

@@ -164,13 +164,14 @@ def test_a_bucket_that_is_empty_at_first(root):
     assert changes(started(f"memory:/{bucket}"), publish) == [[], [1], [2]]
 
 
-def test_a_web_server_with_and_without_an_index(root, monkeypatch):
+def test_a_web_server_with_and_without_an_index(root, monkeypatch, caplog):
+    caplog.set_level("DEBUG")
     monkeypatch.setenv("no_proxy", "*")
     (root / "site").mkdir()
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=root)) as site:
         Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{site.server_port}"
-        versions = Versions("m", ModelConfig(f"{url}/site"), load_internal)
+        versions = Versions("m", ModelConfig(f"{url}/site?token=secret"), load_internal)
         versions.start()
         assert changes(versions, lambda number: shutil.copytree(root / "a" / number, root / "site" / number)) == [
             [],
@@ -182,7 +183,7 @@ def test_a_web_server_with_and_without_an_index(root, monkeypatch):
         assert started(f"{url}/b/1").current.model.run([1])["y"] == 10
         site.shutdown()
     versions.refresh()
-    assert versions.current.number == 2
+    assert versions.current.number == 2 and "cannot be reached" in caplog.text and "secret" not in caplog.text
 
 
 def test_an_archive_of_versions(root):

@@ -20,8 +20,10 @@ from modelport.storage import open_source
 from modelport.storage.names import is_http, without_secrets
 from modelport.storage.remote.addresses import Address
 from modelport.storage.remote.delegated import FsspecTransport
+from modelport.storage.remote.network import PrivateAddressError
+from modelport.storage.remote.pages import read_page_address
+from modelport.storage.remote.session import HttpSession
 
-_INDEX_SECONDS = 10
 _MOST_INDEX_BYTES = 4 * MIB
 
 
@@ -99,7 +101,8 @@ class _Site(Base):
     """HTTP lists nothing, so the versions are those that the folder's index page links to, or that a policy names."""
 
     def __init__(self, source: str, headers: Mapping[str, str]) -> None:
-        self.source, self._headers = source, headers
+        self.source, self._session, self._has_index = source, HttpSession(source, headers), False
+        self._session.name(source)
 
     def versions(self, named: Collection[int] | None) -> dict[int, str]:
         path, mark, query = self.source.partition("?")
@@ -109,12 +112,14 @@ class _Site(Base):
         return self._numbered(names) or self._numbered(map(str, named or ()))
 
     def _index(self, url: str) -> str:
-        """No redirect is followed, so the headers stay with the host that they were given for."""
         try:
-            with httpx.stream("GET", url, headers=dict(self._headers), timeout=_INDEX_SECONDS) as response:
+            with self._session.request("GET", url, {}, is_named=True) as response:
                 is_page = response.status_code == 200 and "html" in response.headers.get("content-type", "")
+                self._has_index |= is_page
                 return next(response.iter_text(_MOST_INDEX_BYTES), "") if is_page else ""
-        except (httpx.HTTPError, httpx.InvalidURL):
+        except (httpx.HTTPError, httpx.InvalidURL, PrivateAddressError):
+            if not self._has_index:  # Loading it tries harder, and says what is wrong.
+                return ""
             raise FetchError(f"{without_secrets(url)} cannot be reached") from None
 
 
@@ -126,6 +131,7 @@ def _names_file(source: str) -> bool:
 def open_base(source: str, headers: Mapping[str, str]) -> Base:
     if path := local_path(source):
         return _Local(source, path)
-    if _names_file(source := source.strip()):
+    page = read_page_address(source := source.strip())
+    if _names_file(source) or (page and page.is_known_site):
         return Base(source)
     return _Site(source, headers) if is_http(source) else _Bucket(source)

@@ -6,6 +6,7 @@ import asyncio
 import math
 import time
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 HEADER_SECONDS = 10
@@ -18,15 +19,34 @@ _TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\n"
 _TOO_LONG = b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
 
 
+class _Parser(httptools.HttpRequestParser):
+    """httptools drops the body of a request that offers an upgrade, as Java's client does by default."""
+
+    plain_head = b""
+    """The head of such a request without its offer, which is parsed again with what follows."""
+
+    def feed_data(self, data: bytes) -> None:  # type: ignore[override]
+        while True:
+            try:
+                return super().feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                if not self.plain_head:
+                    raise
+                data, self.plain_head = self.plain_head + data[upgrade.args[0] :], b""
+
+
 class Connection(HttpToolsProtocol):
     """A timer for each request would cost more than a small model, so one looks at the deadline now and then."""
 
+    parser: _Parser
     _header_bytes: int | None = None
     """None unless a header is arriving."""
     _is_receiving = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.parser = _Parser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn sets its own.
         self._due = time.monotonic() + IDLE_SECONDS
         self._timer = self.loop.call_later(_LOOK_SECONDS, self._look)
 
@@ -47,10 +67,18 @@ class Connection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        parser = self.parser
+        if parser.should_upgrade() and parser.get_method() != b"CONNECT":
+            start = b"%s %s HTTP/%s" % (parser.get_method(), self.url, parser.get_http_version().encode())
+            fields = (b"%s: %s" % field for field in self.headers if field[0] != b"upgrade")
+            parser.plain_head = b"\r\n".join([start, *fields, b"\r\n"])
+            return
         self._due, self._header_bytes = time.monotonic() + BODY_SECONDS, None
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
+        if self.parser.plain_head:
+            return
         self._is_receiving = False
         self._due = time.monotonic() + IDLE_SECONDS if self.cycle.response_complete else math.inf
         super().on_message_complete()

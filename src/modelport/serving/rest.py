@@ -87,7 +87,8 @@ class _Routes:
             served = service.find(wanted, visit)
             return _json(describe_metadata(wanted.name, served.number, served.signatures))
         headers = dict(scope["headers"])
-        require_size(length := int(headers.get(b"content-length", 0)), service.settings.body_bytes, _BODY)
+        length = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)  # Python limits digits, zeros too.
+        require_size(length, service.settings.body_bytes, _BODY)
         # The body comes first, so that a slow client holds neither a place in the queue nor an old version.
         message = await receive()
         if 0 < length <= SMALL_BYTES and len(body := message.get("body", b"")) == length:
