@@ -100,4 +100,6 @@ class Connection(HttpToolsProtocol):
             body = b'{"error": "%s"}\n' % reason.encode()
             fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(status + fields + body)
-        self.transport.abort()  # Closing would wait for a client that reads nothing.
+        self.transport.close()
+        self._timer.cancel()
+        self._timer = self.loop.call_later(_LOOK_SECONDS, self.transport.abort)  # A client may never read the rest.
