@@ -31,9 +31,10 @@ from modelport.formats.table import read_package
 from modelport.loaded import LoadedModel
 from modelport.lowering.numpy_kernels.example_messages import serialize_example
 from modelport.runtime.options import EngineOptions
-from modelport.serving import protocol
+from modelport.serving import json_calls
+from modelport.serving.calls import Servable
 from modelport.serving.health import Health
-from modelport.serving.versions import Served
+from modelport.serving.loading import Served
 from modelport.storage import Source, diagnose
 from modelport.storage.local import MemoryStore
 from modelport.storage.progress import Progress
@@ -210,9 +211,9 @@ def read_table(open_rows, data):
 
 def answer_request(data):
     served = Served(1, table_model()._loaded, table_model().signatures, Health([], {}))
-    for method in protocol.METHODS:
+    for method in json_calls.METHODS:
         with suppress(modelport.ModelportError):
-            protocol.answer(served, method, data, None)
+            json_calls.answer(Servable(served, served.model.run, 2**20), method, data)
 
 
 @cache

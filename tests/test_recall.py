@@ -6,6 +6,7 @@ import pickle
 import shutil
 import warnings
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -31,7 +32,8 @@ def parsed(tmp_path, monkeypatch):
     monkeypatch.setenv("MODELPORT_CACHE", str(tmp_path / "cache"))
     times, read = [], front.read_package
     monkeypatch.setattr(front, "read_package", lambda *args: (times.append(1), read(*args))[1])
-    return times
+    with mock.patch.dict(registered_ops, clear=True), mock.patch.dict(registered_layers, clear=True):
+        yield times
 
 
 def written(folder, factor, format="tfjs"):

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import modelport
 from modelport.cli import main
+from modelport.formats.custom_layers import registered_layers
 from modelport.lowering.custom import registered_ops
 from support.needs import ROOT
 from support.tfjs_files import FLOAT, node, placeholder, write_graph
@@ -22,7 +23,7 @@ COMMAND = [sys.executable, "-m", "modelport"]
 
 def invoke(*arguments, code=0):
     """Run the command in this process. Anything that would end in a traceback is raised."""
-    with mock.patch.dict(registered_ops):  # What a plugin registers must not outlast the command.
+    with mock.patch.dict(registered_ops), mock.patch.dict(registered_layers):  # A plugin must not outlast its command.
         result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result

@@ -19,7 +19,7 @@ _TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\n"
 _TOO_LONG = b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
 
 
-class _Parser(httptools.HttpRequestParser):
+class _UpgradeParser(httptools.HttpRequestParser):
     """httptools drops the body of a request that offers an upgrade, as Java's client does by default."""
 
     plain_head = b""
@@ -38,14 +38,14 @@ class _Parser(httptools.HttpRequestParser):
 class Connection(HttpToolsProtocol):
     """A timer for each request would cost more than a small model, so one looks at the deadline now and then."""
 
-    parser: _Parser
+    parser: _UpgradeParser
     _header_bytes: int | None = None
     """None unless a header is arriving."""
     _is_receiving = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.parser = _Parser(self)
+        self.parser = _UpgradeParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn sets its own.
         self._due = time.monotonic() + IDLE_SECONDS
         self._timer = self.loop.call_later(_LOOK_SECONDS, self._look)

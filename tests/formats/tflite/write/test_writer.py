@@ -21,8 +21,13 @@ from support.tflite_models import assert_close, in_litert, noise, unpacked
 layers = keras.layers
 
 
-def from_keras(folder, shape, *stack):
+@pytest.fixture(autouse=True)
+def seeded():
+    """A layer draws its initializers' seeds when it is made."""
     keras.utils.set_random_seed(0)
+
+
+def from_keras(folder, shape, *stack):
     network = keras.Sequential([keras.Input(shape), *stack])
     network.set_weights([weight + noise(*weight.shape, low=0, high=0.2) for weight in network.get_weights()])
     network.save(folder / "model.keras")
