@@ -18,7 +18,7 @@ from modelport.cli.terminal import note
 from modelport.errors import UnsupportedError
 from modelport.formats.table import known_names
 from modelport.limits import MIB
-from modelport.storage.names import without_secrets
+from modelport.storage.names import ARCHIVE_SUFFIXES, without_secrets
 
 if TYPE_CHECKING:
     from modelport.serving.catalog import Catalog
@@ -152,6 +152,6 @@ def default_name(source: str) -> str:
     names = known_names()
     usual = {*names.main_files, *(f"model{suffix}" for suffix in names.file_suffixes)}
     last = next((part for part in reversed(parts) if not (part.isdecimal() or part in usual)), "")
-    suffixes = (*names.file_suffixes, ".zip", ".tar", ".tgz", ".tar.gz")
+    suffixes = (*names.file_suffixes, *ARCHIVE_SUFFIXES)
     stem = min((last.removesuffix(suffix) for suffix in suffixes), key=len)
     return re.sub(r"[^\w.-]+", "_", stem, flags=re.ASCII) or "default"

@@ -14,9 +14,9 @@ import numpy as np
 from modelport.errors import InputError
 from modelport.graph.casting import cast_harmlessly
 from modelport.graph.dtypes import BOOL, FLOAT32, INT32, STRING, Array, DType, is_float, name_of
+from modelport.graph.tensor_proto import MOST_AXES
 
 LARGEST_EXACT_FLOAT = 2**53
-_MOST_AXES = 64  # NumPy's limit.
 _LARGEST_FLOAT32 = float(np.finfo(FLOAT32).max)
 _FEW = 64
 _URL_SAFE_TO_STANDARD = str.maketrans("-_", "+/", "\r\n ")
@@ -60,7 +60,7 @@ def from_json(value: Any, dtype: DType | None, what: str) -> Array:
         shape.append(lengths.pop())
         items = items[0] if len(items) == 1 else list(chain.from_iterable(items))
         kinds = set(map(type, items))
-    if len(shape) > _MOST_AXES:
+    if len(shape) > MOST_AXES:
         raise InputError(f"{what} is nested too deeply")
     if dtype is None:
         dtype = STRING if kinds & {str, bytes} else BOOL if kinds == {bool} else INT32 if kinds == {int} else FLOAT32

@@ -17,7 +17,7 @@ from modelport.formats.table import known_names
 from modelport.limits import MIB
 from modelport.serving.watching import Listing, list_files, local_path, numbered_folders, version_number
 from modelport.storage import open_source
-from modelport.storage.names import is_http, without_secrets
+from modelport.storage.names import ARCHIVE_SUFFIXES, is_http, without_secrets
 from modelport.storage.remote.addresses import Address
 from modelport.storage.remote.delegated import FsspecTransport
 from modelport.storage.remote.network import PrivateAddressError
@@ -124,7 +124,7 @@ class _Site(Base):
 
 
 def _names_file(source: str) -> bool:
-    suffixes = (*known_names().file_suffixes, ".zip", ".tar", ".tgz", ".gz")
+    suffixes = (*known_names().file_suffixes, *ARCHIVE_SUFFIXES, ".gz")
     return any(part.lower().endswith(suffixes) for part in without_secrets(source).split("/")[3:])
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from modelport.errors import FormatError
 
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
+
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _DRIVE = re.compile(r"[A-Za-z]:")
 _BROKEN_LOGIN = re.compile(r"(?<=://)[^/?#:\[]*:(?!\d*(?:[/?#]|$))(?:.*@|[^/?#]*)")

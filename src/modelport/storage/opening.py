@@ -16,7 +16,7 @@ from modelport.errors import InputError, listing
 from modelport.limits import Limits
 from modelport.storage.diagnosis import is_zip
 from modelport.storage.local import FolderStore, MemoryStore
-from modelport.storage.names import KnownNames, is_http, is_url
+from modelport.storage.names import ARCHIVE_SUFFIXES, KnownNames, is_http, is_url
 from modelport.storage.progress import Progress
 from modelport.storage.remote.addresses import Address
 from modelport.storage.remote.pages import read_page_address
@@ -32,7 +32,6 @@ IN_MEMORY = "<bytes>"
 """The name of the one file of a model that was given as bytes or as parsed JSON."""
 
 _BYTES = (bytes, bytearray, memoryview)
-_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 
 
 def open_source(
@@ -169,7 +168,7 @@ class _Opener:
 
     def _located(self, location: str) -> Source:
         known = self._known
-        archives = _ARCHIVE_SUFFIXES + known.archive_suffixes
+        archives = ARCHIVE_SUFFIXES + known.archive_suffixes
         archive = rf"(\w+://[^/]+/|(?!\w+://))[^?]*?({'|'.join(map(re.escape, archives))})"
         if into := re.fullmatch(rf"(?P<archive>{archive})/(?P<path>[^?]+)(?P<query>\?.*)?", location):
             outer = self.remote(*Address.split(into["archive"] + (into["query"] or "")))
